@@ -1,0 +1,26 @@
+"""Options that several commands take, and opening the workspace that they name."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from lapdata.workflows.workspace import Workspace
+
+WorkspaceOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--workspace", "-w", help="The workspace. Default: found upward from the current folder."
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
+EncodingOption = Annotated[
+    str | None, typer.Option(help="The code page of text that is not UTF-8: cp1252, gbk, ...")
+]
+
+
+def open_workspace(folder: Path | None) -> "Workspace":
+    from lapdata.workflows.workspace import Workspace
+
+    return Workspace.open(folder)

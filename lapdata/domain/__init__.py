@@ -1,0 +1,1 @@
+"""Plain types, the review state machine and errors."""

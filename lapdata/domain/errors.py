@@ -1,0 +1,53 @@
+"""Errors that a user can act on. Each message names the input and the fix."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+class LapdataError(Exception):
+    """The base of every error that is the user's to fix."""
+
+
+class UsageError(LapdataError):
+    """The call itself is wrong: an option, a name or a missing workspace."""
+
+
+class InputError(LapdataError):
+    """A file cannot be used as it is."""
+
+
+class ReviewError(LapdataError):
+    """The review protocol does not allow this action now."""
+
+
+class SplitError(LapdataError):
+    """The patients cannot be split as asked, or a result would leak."""
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One item of a batch that did not go in, while the rest did."""
+
+    source: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.cause}"
+
+
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Put a file, shape or line in front of any input error raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+
+
+def did_you_mean(typed: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, if there is any."""
+    by_lower = {name.casefold(): name for name in known}
+    nearest = get_close_matches(typed.casefold(), by_lower, n=1, cutoff=0)
+    return f'; did you mean "{by_lower[nearest[0]]}"?' if nearest else ""

@@ -1,0 +1,28 @@
+"""Text files: UTF-8, what a byte-order mark says, or the code page that the user names."""
+
+import codecs
+from pathlib import Path
+
+from lapdata.domain.errors import InputError, UsageError
+
+_MARKS = (
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """The file's text. As with every reader here, the caller adds the file's name to an error."""
+    try:
+        raw = path.read_bytes()
+        codec = next((name for mark, name in _MARKS if raw.startswith(mark)), encoding or "utf-8")
+        return raw.decode(codec)
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"is not {error.encoding} text; name its code page with --encoding (cp1252, gbk, ...)"
+        ) from error
+    except LookupError as error:
+        raise UsageError(f'--encoding "{encoding}" is not a known text encoding') from error

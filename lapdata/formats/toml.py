@@ -1,0 +1,23 @@
+"""Settings, recipes and protocols: TOML checked against a schema."""
+
+import tomllib
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from lapdata.domain.errors import InputError, naming
+from lapdata.formats.text import read_text
+
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+def read_toml(path: Path, schema: type[Schema]) -> Schema:
+    with naming(path):
+        try:
+            return schema.model_validate(tomllib.loads(read_text(path)))
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"is not valid TOML: {error}") from error
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error

@@ -1,0 +1,1 @@
+"""Pure functions that score predicted masks against true ones."""

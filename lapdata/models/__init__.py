@@ -1,0 +1,1 @@
+"""Networks, losses, training and inference: the only torch imports."""

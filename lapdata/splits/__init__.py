@@ -1,0 +1,1 @@
+"""Pure functions that put patients on the sides of a split."""

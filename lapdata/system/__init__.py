@@ -1,0 +1,1 @@
+"""Durable files, parallel work and bundled data."""

@@ -1,0 +1,22 @@
+"""Recipes, protocols and migrations: in the wheel, in a checkout, or a workspace's own."""
+
+from pathlib import Path
+
+from lapdata.domain.errors import UsageError
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def bundled(folder: str) -> Path:
+    """The shipped `models`, `qc` or `migrations` folder."""
+    in_wheel = _PACKAGE / "_bundled"
+    return (in_wheel if in_wheel.is_dir() else _PACKAGE.parent) / folder
+
+
+def find_toml(folder: str, name: str, workspace: Path | None) -> Path:
+    """`folder/name.toml`. The workspace's own wins over the shipped one."""
+    places = [bundled(folder), *([workspace / folder] if workspace else [])]
+    files = {file.stem: file for place in places for file in place.glob("*.toml")}
+    if name not in files:
+        raise UsageError(f"{folder}/ has no {name}.toml; there are: {', '.join(sorted(files))}")
+    return files[name]

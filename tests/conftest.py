@@ -1,0 +1,66 @@
+import os
+import sys
+from dataclasses import dataclass
+from json import loads
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=50,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("LAPDATA_TEST_DATA")
+    if not folder:
+        pytest.skip("LAPDATA_TEST_DATA does not name the real data")
+    return Path(folder).resolve()
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Run `lapdata ARGS` in this process, in `tmp_path`, and check its exit status."""
+    from lapdata.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*args, status=0):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["lapdata", *map(str, args)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        finished = Finished(stop.value.code or 0, *capsys.readouterr())
+        assert finished.status == status, finished.out + finished.err
+        return finished
+
+    return run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """With LAPDATA_NO_SKIPS set, only the GPU's tests may skip."""
+    report = yield
+    if report.skipped and os.environ.get("LAPDATA_NO_SKIPS") and not item.get_closest_marker("gpu"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped, which is not allowed here: {report.longrepr}"
+    return report

@@ -1,0 +1,24 @@
+"""Other programs' virtual environments, which tests and benchmarks install on first use."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+
+CACHE = Path(os.environ.get("LAPDATA_TEST_CACHE", Path.home() / ".cache" / "lapdata-tests"))
+
+
+def python_with(*requirements, python=sys.executable):
+    """The interpreter of an environment that holds just these requirements."""
+    folder = CACHE / hashlib.sha256(" ".join(requirements).encode()).hexdigest()[:12]
+    interpreter = folder / "bin" / "python"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "ready").exists():
+            subprocess.run([python, "-m", "venv", "--clear", folder], check=True)
+            subprocess.run([interpreter, "-m", "pip", "install", "-q", *requirements], check=True)
+            (folder / "ready").touch()
+    return interpreter
