@@ -59,7 +59,9 @@ def progress_bar() -> Iterator[Progress]:
         progress.TimeRemainingColumn(),
     )
     tasks: dict[str, progress.TaskID] = {}
-    with progress.Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bars:
+    with progress.Progress(
+        *columns, console=err, transient=True, disable=not err.is_terminal
+    ) as bars:
 
         def report(activity: str, done: float, total: float) -> None:
             if activity not in tasks:
