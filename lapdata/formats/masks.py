@@ -1,0 +1,55 @@
+"""Mask files: pictures whose values are class ids."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from lapdata.domain.arrays import Mask
+from lapdata.domain.classes import IGNORE
+from lapdata.domain.errors import InputError
+from lapdata.formats.images import open_image
+from lapdata.geometry.png import encode_grey
+
+
+def encode_mask(mask: Mask) -> bytes:
+    """An 8-bit greyscale PNG. Equal masks give equal bytes."""
+    return encode_grey(mask)
+
+
+def read_mask(source: Path | bytes) -> Mask:
+    """The values as they are stored; those of a palette image are its indices."""
+    with open_image(source) as image:
+        if image.format in ("JPEG", "MPO"):
+            raise InputError("is a JPEG, whose compression changes class ids; masks must be PNGs")
+        values = np.array(image)
+        if values.ndim == 3 and image.format == "PNG":
+            png = source if isinstance(source, bytes) else source.read_bytes()
+            if png[24] == 16:  # Pillow keeps only the high byte of such channels.
+                values = np.asarray(cv2.imdecode(np.frombuffer(png, np.uint8), -1))
+    if values.ndim == 3:
+        values = _one_channel(values)
+    if values.dtype == np.uint8:
+        return np.ascontiguousarray(values)
+    if values.dtype == np.bool_:
+        return np.where(values, np.uint8(1), np.uint8(0))
+    wrong = (values < 0) | (values > IGNORE) | (values != values.round())
+    if wrong.any():
+        raise InputError(
+            f"holds the value {values[wrong][0]}, but class ids run from 0 to {IGNORE}"
+        )
+    return values.astype(np.uint8)
+
+
+def _one_channel(values: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    channels = list(cv2.split(values))
+    alpha = channels.pop() if len(channels) in (2, 4) else None
+    grey = np.asarray(channels[0])
+    if not all(np.array_equal(grey, other) for other in channels[1:]):
+        raise InputError(
+            "is a colour picture, not a mask of class ids; save it as a greyscale or palette PNG"
+        )
+    if alpha is not None and np.ptp(alpha) and not np.ptp(grey):
+        raise InputError("is drawn only in its transparency; a mask's values must be class ids")
+    return grey
