@@ -80,30 +80,38 @@ def picture_size(source: Path | bytes) -> tuple[int, int]:
 def read_picture(source: Path | bytes) -> Picture:
     """The picture as a viewer shows it: upright by its EXIF orientation, in 8-bit RGB."""
     with open_image(source) as image:
-        return _upright_rgb(image)
+        return _rgb(image, _turn(image))
 
 
 def clean_image(source: Path | bytes) -> CleanImage:
     """The upright picture with no metadata: a JPEG's own data where that will do, else a PNG."""
     with open_image(source) as image:
-        as_stored = _turn(image) is None and image.mode in ("RGB", "L")
-        picture = _upright_rgb(image)
-        if as_stored and image.format in ("JPEG", "MPO"):
-            jpeg = source if isinstance(source, bytes) else source.read_bytes()
-            return CleanImage(_bare_jpeg(jpeg), ".jpg", picture)
+        return _clean(source, image, _turn(image))
+
+
+def unturned(content: bytes) -> bytes:
+    """The picture as its pixels are stored, with nothing left that would turn it."""
+    with open_image(content) as image:
+        return content if _turn(image) is None else _clean(content, image, None).content
+
+
+def _clean(source: Path | bytes, image: Image.Image, turn: Image.Transpose | None) -> CleanImage:
+    picture = _rgb(image, turn)
+    if turn is None and image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
+        jpeg = source if isinstance(source, bytes) else source.read_bytes()
+        return CleanImage(_bare_jpeg(jpeg), ".jpg", picture)
     png = cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1]
     return CleanImage(png.tobytes(), ".png", picture)
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
-    if image.format == "TIFF":  # Pillow turns these itself.
+    # A TIFF has no such entry: Pillow turns those itself.
+    if "exif" not in image.info:
         return None
-    # The PNG class's own getexif would decode every pixel first.
-    return _TURNS.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
+    return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
 
 
-def _upright_rgb(image: Image.Image) -> Picture:
-    turn = _turn(image)
+def _rgb(image: Image.Image, turn: Image.Transpose | None) -> Picture:
     if image.mode == "F":
         raise InputError("holds floating-point values; save it with 8 or 16 bits a channel")
     if image.mode.startswith("I"):

@@ -1,0 +1,107 @@
+"""The layout `PATH/images/NAME.*` with `PATH/masks/NAME.png`, at any depth."""
+
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from lapdata.domain.arrays import Mask
+from lapdata.domain.classes import BACKGROUND, IGNORE, ClassSet
+from lapdata.domain.errors import InputError, naming
+from lapdata.formats.annotated import AnnotatedImage
+from lapdata.formats.folders import visible_files, with_stem
+from lapdata.formats.images import IMAGE_SUFFIXES, picture_size
+from lapdata.formats.masks import read_mask
+from lapdata.geometry.bitmaps import shapes_from_mask
+from lapdata.geometry.rasterise import class_areas
+
+_PARTNER = {"images": "masks", "masks": "images"}
+_NO_CLASS = {BACKGROUND, IGNORE}
+
+
+def mask_sources(path: Path, files: list[Path]) -> list[Path]:
+    """Every mask, and every image that lacks one, so that it gets named."""
+    inside = [
+        file
+        for file in files
+        if file.suffix.lower() in IMAGE_SUFFIXES
+        and (side := _side(file))
+        and (file == path or side.is_relative_to(path))
+    ]
+    return [file for file in inside if is_mask(file) or file == path or not _partners(file)]
+
+
+def is_mask(file: Path) -> bool:
+    return (side := _side(file)) is not None and side.name.lower() == "masks"
+
+
+def read_mask_pair(
+    source: Path, classes: ClassSet, root: Path, encoding: str | None
+) -> list[AnnotatedImage]:
+    partners = _partners(source)
+    if not is_mask(source):
+        expected = f"masks/{source.stem}.png"
+        raise InputError("is an image; name its mask" if partners else f"has no mask ({expected})")
+    if not partners:
+        raise InputError(f"has no image (images/{source.stem}.*)")
+    if len(partners) > 1:
+        raise InputError(f"fits several images: {', '.join(file.name for file in partners)}")
+    image = partners[0]
+    if len(masks := _partners(image)) > 1:
+        raise InputError(f"is one of several masks for {image.name}: {masks[0].stem}.*")
+    mask = read_mask(source)
+    with naming(f"its image {image.name}"):
+        width, height = picture_size(image)
+    if mask.shape != (height, width):
+        raise InputError(
+            f"is {mask.shape[1]}×{mask.shape[0]}, but its image {image.name} is {width}×{height}"
+        )
+    _check_values(mask, classes, source)
+    return [AnnotatedImage(source, image.name, image, width, height, shapes_from_mask(mask))]
+
+
+def _check_values(mask: Mask, classes: ClassSet, source: Path) -> None:
+    values = class_areas(mask).keys()
+    unknown = [value for value in values if len(classes) <= value < IGNORE]
+    if unknown:
+        last = classes[len(classes) - 1]
+        listed = ", ".join(map(str, unknown[:5])) + (", ..." if len(unknown) > 5 else "")
+        raise InputError(
+            f"holds the value {listed}, which is no class; the nearest class is "
+            f'{last.id} "{last.name}", and {IGNORE} is ignore'
+        )
+    if IGNORE in values and values <= _NO_CLASS:
+        folder = (_side(source) or source.parent).absolute()
+        if not _holds_a_class(folder, folder.stat().st_mtime_ns, len(classes)):
+            raise InputError(
+                f"holds only 0 and {IGNORE}, and no mask beside it holds a class. {IGNORE} means "
+                "ignore: save black-and-white masks with the class's id in place of white"
+            )
+
+
+@lru_cache(maxsize=16)
+def _holds_a_class(folder: Path, changed_ns: int, class_count: int) -> bool:
+    """Whether 255 can mean ignore here. Only the other masks tell that from black-and-white."""
+    for file in visible_files(folder):
+        with suppress(InputError):
+            classes = class_areas(read_mask(file)).keys() - _NO_CLASS
+            if classes and max(classes) < class_count:
+                return True
+    return False
+
+
+def _side(file: Path) -> Path | None:
+    """The nearest `images` or `masks` folder above the file."""
+    return next((folder for folder in file.parents if folder.name.lower() in _PARTNER), None)
+
+
+def _partners(file: Path) -> list[Path]:
+    """The images of a mask, or the masks of an image."""
+    side = _side(file)
+    if side is None:
+        return []
+    below = file.parent.relative_to(side)
+    return [
+        partner
+        for other in with_stem(side.parent, _PARTNER[side.name.lower()], {""})
+        for partner in with_stem(other / below, file.stem, IMAGE_SUFFIXES)
+    ]

@@ -1,0 +1,148 @@
+"""Annotation files to mask PNGs, with no workspace."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from lapdata.domain.classes import ClassSet
+from lapdata.domain.errors import InputError, Problem, UsageError
+from lapdata.domain.progress import Progress, no_progress
+from lapdata.formats.annotated import AnnotatedImage
+from lapdata.formats.class_list import classes_from_names, read_class_list
+from lapdata.formats.images import open_image
+from lapdata.formats.masks import encode_mask
+from lapdata.formats.readers import FORMATS, find_sources, read_source, recognise
+from lapdata.geometry.rasterise import rasterise
+from lapdata.system.parallel import in_threads
+
+
+@dataclass(frozen=True, slots=True)
+class ConvertResult:
+    """`masks` are the files written; `in_subfolders` counts those whose names repeat."""
+
+    format: str
+    out: Path
+    masks: tuple[Path, ...]
+    in_subfolders: int
+    problems: tuple[Problem, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _Drawn:
+    source: Path
+    name: str
+    file: Path
+
+
+@dataclass(slots=True)
+class _Batch:
+    inputs: list[Path]
+    problems: list[Problem] = field(default_factory=list)
+
+
+def convert(
+    source: Path | str,
+    out: Path | str,
+    classes: Path | str | Sequence[str],
+    *,
+    format: str | None = None,
+    encoding: str | None = None,
+    progress: Progress = no_progress,
+) -> ConvertResult:
+    """Write `out/NAME.png`, a mask of class ids, for each annotated picture in `source`.
+
+    `classes` is a class list file or the names themselves, background first. Inputs that share
+    a NAME keep their sub-folders. A file that cannot be converted is one of the `problems`.
+    """
+    source, out = Path(source), Path(out)
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"{out} is a file; the masks need a folder")
+    if isinstance(classes, Path | str):
+        class_set = read_class_list(Path(classes), encoding)
+    else:
+        class_set = classes_from_names(classes)
+    format = format or recognise(source)
+    sources = find_sources(source, format)
+    root = source if source.is_dir() else source.parent
+    batch = _Batch(list(sources))
+    out.mkdir(parents=True, exist_ok=True)
+    # Masks get their names last, when every input that they must not replace is known.
+    with TemporaryDirectory(prefix=".converting-", dir=out) as staging:
+
+        def draw(numbered: tuple[int, AnnotatedImage]) -> _Drawn:
+            number, item = numbered
+            file = Path(staging, str(number))
+            file.write_bytes(encode_mask(rasterise(item.shapes, item.width, item.height)))
+            name = Path(item.name).stem if FORMATS[format].many_pictures else item.source.stem
+            return _Drawn(item.source, name, file)
+
+        pictures = _read(sources, format, class_set, root, encoding, batch, progress)
+        drawn = list(in_threads(draw, enumerate(pictures)))
+        masks = tuple(_publish(drawn, sources, root, out, batch))
+    nested = sum(mask.parent != out for mask in masks)
+    return ConvertResult(format, out, masks, nested, tuple(batch.problems))
+
+
+def _read(
+    sources: list[Path],
+    format: str,
+    classes: ClassSet,
+    root: Path,
+    encoding: str | None,
+    batch: _Batch,
+    progress: Progress,
+) -> Iterator[AnnotatedImage]:
+    for done, source in enumerate(sources, 1):
+        for item in read_source(source, format, classes, root, encoding):
+            if isinstance(item, Problem):
+                batch.problems.append(item)
+                continue
+            if isinstance(item.image, Path):
+                batch.inputs.append(item.image)
+            yield item
+        progress("Converting", done, len(sources))
+
+
+def _publish(
+    drawn: list[_Drawn], sources: list[Path], root: Path, out: Path, batch: _Batch
+) -> Iterator[Path]:
+    # Names are compared without case, as macOS and Windows do. Sources that failed count too,
+    # so that mending one does not move another's mask.
+    failed = set(sources) - {item.source for item in drawn}
+    uses = Counter(
+        name.casefold() for name in [*(d.name for d in drawn), *(f.stem for f in failed)]
+    )
+    inputs = {_identity(file) for file in batch.inputs} - {None}
+    taken: dict[str, _Drawn] = {}
+    for item in drawn:
+        folder = item.source.parent.relative_to(root) if uses[item.name.casefold()] > 1 else ""
+        target = out / folder / f"{item.name}.png"
+        first = taken.setdefault(str(target).casefold(), item)
+        try:
+            if first is not item:
+                raise InputError(f"{target} is already the mask of {first.source}")
+            if (present := _identity(target)) and (present in inputs or not _is_mask(target)):
+                raise InputError(f"its mask would replace {target}; choose another output folder")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            yield item.file.replace(target)
+        except (InputError, OSError) as error:
+            batch.problems.append(Problem(str(item.source), str(error)))
+
+
+def _identity(file: Path) -> tuple[int, int] | None:
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _is_mask(file: Path) -> bool:
+    """Whether an earlier conversion could have left this file."""
+    try:
+        with open_image(file) as image:
+            return image.mode in ("L", "P")
+    except InputError:
+        return True
