@@ -1,0 +1,1 @@
+"""Review in Label Studio: its server, its accounts and the queues on it."""

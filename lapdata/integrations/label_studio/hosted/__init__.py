@@ -1,0 +1,1 @@
+"""Code that runs in the server's own environment, and so imports nothing of lapdata."""

@@ -1,0 +1,137 @@
+"""Label Studio's own environment, installed once for each user.
+
+It cannot share lapdata's: it pins old releases of NumPy and of its own SDK.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from lapdata.domain.progress import Progress, no_progress
+from lapdata.integrations.label_studio.connection import LabelStudioError
+from lapdata.system.durable import write_whole
+
+VERSION = "1.23.2"
+REQUIREMENTS = (f"label-studio=={VERSION}", "uvicorn>=0.30,<1", "a2wsgi>=1.10,<2")
+DATABASE = "label_studio.sqlite3"
+
+_LAUNCHER = Path(__file__).parent / "hosted" / "launcher.py"
+# Label Studio reads bare names such as HOST, DEBUG and USERNAME, so it inherits only these.
+_INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "SYSTEMROOT", "TMPDIR", "TEMP")
+_SETTINGS = {
+    "DJANGO_SETTINGS_MODULE": "label_studio.core.settings.label_studio",
+    "LOG_LEVEL": "WARNING",
+    "COLLECT_ANALYTICS": "false",
+    "LATEST_VERSION_CHECK": "false",
+    "FEATURE_FLAGS_OFFLINE": "true",
+    "SENTRY_DSN": "",
+    "FRONTEND_SENTRY_DSN": "",
+    "DISABLE_SIGNUP_WITHOUT_LINK": "true",
+    "CORS_ALLOW_ALL_ORIGINS": "false",
+    "DEBUG_MODAL_EXCEPTIONS": "false",
+    "fflag_feat_utc_210_prediction_validation_15082025": "true",
+    "EDITOR_KEYMAP": '{"annotation:submit":{"key":"enter","mac":"enter"}}',
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Installation:
+    folder: Path
+
+    @property
+    def python(self) -> Path:
+        return self.folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+    @property
+    def empty_database(self) -> Path:
+        """Migrated, with no user and no secret. Copying it saves a minute of migrations."""
+        return self.folder / DATABASE
+
+    def launch(
+        self,
+        state: Path,
+        listeners: Sequence[Mapping[str, object]],
+        settings: Mapping[str, str],
+        log: IO[bytes],
+    ) -> subprocess.Popen[bytes]:
+        """Run the launcher, which lives until its stdin closes. With no listener it migrates."""
+        process = subprocess.Popen(
+            [self.python, "-I", "-X", "utf8", _LAUNCHER],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            bufsize=0,
+            cwd=state,
+            env=server_environment(state) | dict(settings),
+            start_new_session=True,  # Ctrl+C is for lapdata, which may still need the server
+        )
+        if process.stdin:
+            process.stdin.write(json.dumps(listeners).encode() + b"\n")
+        return process
+
+
+def server_environment(state: Path) -> dict[str, str]:
+    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    return inherited | _SETTINGS | {"HOME": str(state), "BASE_DATA_DIR": str(state)}
+
+
+def install(progress: Progress = no_progress) -> Installation:
+    """The installed Label Studio. The first call downloads it, as pip is configured to."""
+    recipe = hashlib.sha256(repr((REQUIREMENTS, sys.version_info[:2])).encode()).hexdigest()[:8]
+    home = user_cache_path("lapdata") / f"label-studio-{VERSION}-{recipe}"
+    ready = home / "ready"
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        with FileLock(home / "lock"):
+            if ready.exists():
+                found = Installation(home / ready.read_text())
+                if found.python.exists() and found.empty_database.exists():
+                    return found
+            for abandoned in home.glob("env-*"):
+                shutil.rmtree(abandoned, ignore_errors=True)
+            # A new folder each time: the pip of a killed attempt may still be writing to its own.
+            fresh = Installation(Path(tempfile.mkdtemp(prefix="env-", dir=home)))
+            _build(fresh, home / "install.log", progress)
+            write_whole(ready, fresh.folder.name.encode())
+            return fresh
+    except OSError as error:
+        raise LabelStudioError(f"cannot install Label Studio in {home}: {error}") from error
+
+
+def last_line(log: Path) -> str:
+    lines = log.read_text("utf-8", "replace").strip().splitlines()
+    return f"{lines[-1] if lines else 'no message'} (see {log})"
+
+
+def _build(target: Installation, log_path: Path, progress: Progress) -> None:
+    activity = f"Installing Label Studio {VERSION} (once, a few minutes)"
+    commands: list[list[str | Path]] = [
+        [sys.executable, "-I", "-m", "venv", target.folder],
+        [target.python, "-I", "-m", "pip", "install", "--no-input", "--no-compile", *REQUIREMENTS],
+    ]
+    with log_path.open("wb") as log:
+        for done, command in enumerate(commands):
+            progress(activity, done, 3)
+            if subprocess.run(command, stdout=log, stderr=log).returncode:
+                raise LabelStudioError(
+                    f"cannot install Label Studio {VERSION}: {last_line(log_path)}. The first start "
+                    "needs the network, or a folder of packages named by PIP_FIND_LINKS"
+                )
+        progress(activity, 2, 3)
+        with tempfile.TemporaryDirectory(dir=target.folder) as scratch:
+            with target.launch(Path(scratch), [], {}, log) as process:
+                if process.wait():
+                    raise LabelStudioError(f"Label Studio does not run: {last_line(log_path)}")
+            write_whole(target.empty_database, Path(scratch, DATABASE).read_bytes())
+    progress(activity, 3, 3)

@@ -1,0 +1,2 @@
+from tests.browser import browser  # noqa: F401
+from tests.integrations.label_studio.servers import label_studio, stock_label_studio  # noqa: F401
