@@ -2,7 +2,12 @@
 
 import os
 import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from lapdata.domain.errors import UsageError
 
 
 def write_whole(path: Path, content: bytes, *, sync: bool = True, mode: int = 0o666) -> None:
@@ -33,3 +38,28 @@ def sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+@contextmanager
+def staged_folder(folder: Path) -> Iterator[Path]:
+    """A folder to fill, which takes the place of `folder`, and all in it, if the block succeeds."""
+    folder = folder.resolve()
+    if Path.cwd().is_relative_to(folder):
+        raise UsageError(f"{folder} is the current folder or holds it; name a new folder")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # The name is fixed, so that a rerun clears away what a killed run left. Callers that can run
+    # side by side hold a lock.
+    scratch = folder.with_name(f".{folder.name}.lapdata-partial")
+    shutil.rmtree(scratch, ignore_errors=True)
+    staging = scratch / "new"
+    staging.mkdir(parents=True)
+    try:
+        yield staging
+        for inner, _, _ in os.walk(staging):
+            sync_folder(Path(inner))
+        if folder.exists():
+            folder.rename(scratch / "old")
+        staging.rename(folder)
+        sync_folder(folder.parent)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,97 @@
+"""Seeing what is in a workspace."""
+
+from typing import Annotated
+
+import typer
+
+from lapdata.cli.console import count, say, show_json, show_table, suggest, warn
+from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
+
+app = typer.Typer()
+
+_FRAMES_SHOWN = 200
+
+
+@app.command()
+def status(json: JsonOption = False, workspace: WorkspaceOption = None) -> None:
+    """Show where the work stands, and what to do next.
+
+    Example: `lapdata status`
+    """
+    found = open_workspace(workspace).status()
+    if json:
+        return show_json(found)
+    say(
+        f"{count(found.frames, 'frame')} of {count(found.patients, 'patient')}, "
+        f"{count(found.videos, 'video')}, {count(found.runs, 'run')}, "
+        f"{count(found.releases, 'release')}; protocol {found.protocol}\n"
+    )
+    show_table(list(found.states), [[f"{number:,}" for number in found.states.values()]])
+    if found.held or found.unusable:
+        say(f"Left out: {found.held:,} held at the privacy gate, {found.unusable:,} unusable")
+    if found.queues:
+        say("")
+        show_table(
+            ("person", "tier", "waiting"), ((q.person, q.tier, q.waiting) for q in found.queues)
+        )
+    if found.aside:
+        warn(f"{count(found.aside, 'doubtful answer')} kept aside")
+    return suggest(found.next_step)
+
+
+@app.command()
+def frames(
+    state: Annotated[str | None, typer.Option(help="Only frames in this state.")] = None,
+    split: Annotated[str | None, typer.Option(help="Only frames on this side.")] = None,
+    patient: Annotated[str | None, typer.Option(help="Only this patient's frames.")] = None,
+    flag: Annotated[str | None, typer.Option(help="Only frames with this flag.")] = None,
+    json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """List frames.
+
+    Example: `lapdata frames --state in_review`
+    """
+    found = open_workspace(workspace).frames(state=state, split=split, patient=patient, flag=flag)
+    if json:
+        return show_json(found)
+    rows = (
+        (f.id, f.patient, f.source, _clock(f.time_s), f.state, f.split, " ".join(f.flags))
+        for f in found[:_FRAMES_SHOWN]
+    )
+    show_table(("id", "patient", "source", "time", "state", "split", "flags"), rows)
+    more = f"; the first {_FRAMES_SHOWN} are shown, and --json gives all"
+    say(count(len(found), "frame") + more * (len(found) > _FRAMES_SHOWN))
+    return suggest("lapdata log FRAME")
+
+
+@app.command()
+def log(
+    frame: Annotated[str, typer.Argument(help="A frame's id, or its start.")],
+    json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Show a frame's whole history.
+
+    Example: `lapdata log 3fa9`
+    """
+    history = open_workspace(workspace).log(frame)
+    if json:
+        return show_json(history)
+    info = history.frame
+    place = f"{info.source} {_clock(info.time_s)}".strip()
+    say(f"{info.id}: {place}, patient {info.patient}, from {info.chosen_by}, now {info.state}")
+    for entry in history.entries:
+        about = (entry.tier, entry.revision and f"revision {entry.revision}", entry.channel)
+        who = entry.person and f"{'to' if entry.event == 'assigned' else 'by'} {entry.person}"
+        known = ", ".join(str(part) for part in about if part)
+        words = (entry.at[:19].replace("T", " "), "UTC ", entry.event, who, known and f"({known})")
+        say(" ".join(filter(None, words)) + (entry.detail and f": {entry.detail}"))
+    return None
+
+
+def _clock(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    minutes, rest = divmod(round(seconds, 2), 60)
+    return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{rest:05.2f}"

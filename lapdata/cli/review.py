@@ -1,0 +1,155 @@
+"""Handing frames out, and verdicts at the terminal."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lapdata.cli.console import count, exit_on_problems, say, show_json, show_table, suggest
+from lapdata.cli.options import FramesArgument, JsonOption, WorkspaceOption, open_workspace
+
+if TYPE_CHECKING:
+    from lapdata.workflows.verdicts import ReviewResult
+
+app = typer.Typer()
+review_app = typer.Typer(
+    help="Hand out frames, and take them through review.", no_args_is_help=True
+)
+app.add_typer(review_app, name="review")
+
+ByOption = Annotated[str, typer.Option(help="Whose verdict it is.")]
+RevisionOption = Annotated[int | None, typer.Option(help="The revision that they saw.")]
+
+
+@review_app.command()
+def assign(
+    frames: Annotated[list[str] | None, typer.Argument(help="Hand out just these frames.")] = None,
+    to: Annotated[str | None, typer.Option(help="Only to this person.")] = None,
+    number: Annotated[
+        int | None, typer.Option("--count", "-n", help="The length to fill each queue to.")
+    ] = None,
+    json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Fill everybody's queue, a patient at a time in time order.
+
+    Example: `lapdata review assign --to resident1 --count 20`
+    """
+    result = open_workspace(workspace).assign(frames or (), to=to, count=number)
+    if json:
+        show_json(result)
+    elif result.handouts:
+        for handout in result.handouts:
+            say(f"{handout.person} ({handout.tier}) got {count(len(handout.frames), 'frame')}.")
+        suggest(f'lapdata review serve, or lapdata review pack "{result.handouts[0].person}"')
+    else:
+        say("Nothing was handed out: the queues are full, or no frame waits that they may take.")
+        suggest("lapdata status")
+    exit_on_problems(result.problems)
+
+
+@review_app.command()
+def pack(
+    person: str,
+    out: Annotated[Path | None, typer.Option(help="A new folder. Default: under packs/.")] = None,
+    json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Write one person's queue as a LabelMe folder.
+
+    Example: `lapdata review pack resident1 --out for-resident1`
+    """
+    result = open_workspace(workspace).pack(person, out)
+    if json:
+        return show_json(result)
+    say(f"Wrote {count(len(result.frames), 'frame')} to {result.folder}")
+    return suggest(f'when it is back, lapdata import "{result.folder}" --by "{result.person}"')
+
+
+@review_app.command()
+def approve(
+    frames: FramesArgument,
+    by: ByOption,
+    revision: RevisionOption = None,
+    json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Approve frames. The log shows that the verdict was typed at the terminal.
+
+    Example: `lapdata review approve 3fa9 --by consultant1`
+    """
+    _show(open_workspace(workspace).approve(frames, by=by, revision=revision), json)
+
+
+@review_app.command()
+def reject(
+    frames: FramesArgument,
+    by: ByOption,
+    comment: Annotated[str, typer.Option(help="What must be corrected.")],
+    revision: RevisionOption = None,
+    json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Send frames back to their annotators.
+
+    Example: `lapdata review reject 3fa9 --by consultant1 --comment "the vein is missing"`
+    """
+    _show(open_workspace(workspace).reject(frames, by=by, comment=comment, revision=revision), json)
+
+
+@review_app.command()
+def reopen(
+    frames: FramesArgument,
+    comment: Annotated[str, typer.Option(help="What the annotator should look at.")] = "",
+    json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Send frames through annotation and review again, approved or not.
+
+    Example: `lapdata review reopen 3fa9 --comment "mark the new class too"`
+    """
+    _show(open_workspace(workspace).reopen(frames, comment=comment), json)
+
+
+@review_app.command()
+def aside(json: JsonOption = False, workspace: WorkspaceOption = None) -> None:
+    """List the stale or doubtful answers that were kept aside.
+
+    Example: `lapdata review aside`
+    """
+    answers = open_workspace(workspace).aside()
+    if json:
+        return show_json(answers)
+    if not answers:
+        return say("No answer is aside.")
+    rows = ((a.id, a.frame, a.person, a.tier, a.doubt) for a in answers)
+    show_table(("answer", "frame", "person", "tier", "why"), rows)
+    return suggest("lapdata review resolve ANSWER --take, or --dismiss")
+
+
+@review_app.command()
+def resolve(
+    answer: Annotated[int, typer.Argument(help="Its number in `lapdata review aside`.")],
+    take: Annotated[
+        bool, typer.Option("--take/--dismiss", help="Take its shapes, which restarts review.")
+    ],
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Settle an answer that was kept aside. Its verdict never counts.
+
+    Example: `lapdata review resolve 12 --take`
+    """
+    frame = open_workspace(workspace).resolve(answer, take=take)
+    say(f"Frame {frame} {'starts review again' if take else 'stays as it is'}.")
+    suggest("lapdata status")
+
+
+def _show(result: "ReviewResult", json: bool) -> None:
+    if json:
+        show_json(result)
+    elif result.states:
+        for state, number in Counter(result.states.values()).items():
+            say(f"{count(number, 'frame')} now {state}.")
+        suggest("lapdata status")
+    exit_on_problems(result.problems)

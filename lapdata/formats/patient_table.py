@@ -1,0 +1,143 @@
+"""The `--patients` CSV, as people save it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lapdata.domain.classes import label_key
+from lapdata.domain.errors import InputError, naming
+from lapdata.domain.patients import Placement, Side, name_key
+from lapdata.formats.text import read_text
+
+_COLUMNS = {
+    "file": ("filename",),
+    "patient": ("patientid",),
+    "centre": ("center",),
+    "procedure": (),
+    "split": (),
+    "start": (),
+    "end": (),
+    "video": (),
+    "time": (),
+}
+_COLUMN_OF = {spelling: name for name, more in _COLUMNS.items() for spelling in (name, *more)}
+_SIDES = {side.value: side for side in Side} | {
+    "training": Side.TRAIN,
+    "valid": Side.VAL,
+    "validation": Side.VAL,
+    "testing": Side.TEST,
+}
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):(?=[0-5]\d\b))?(\d+(?:[.,]\d+)?) ?s?")
+_SPREADSHEET_NUMBER = re.compile(r"\d[.,]\d+E\+\d+")
+
+
+@dataclass(frozen=True, slots=True)
+class PatientRow:
+    line: int
+    file: str
+    placement: Placement
+
+
+def path_key(path: object) -> tuple[str, ...]:
+    """A path's parts, whatever its slashes or case."""
+    return tuple(name_key(part) for part in re.split(r"[\\/]", str(path)) if part not in ("", "."))
+
+
+def read_patient_table(path: Path, encoding: str | None) -> list[PatientRow]:
+    """One row for each file. A doubtful table is refused whole, as one wrong row can leak."""
+    by_file: dict[tuple[str, ...], PatientRow] = {}
+    sides: dict[tuple[str, str], tuple[Side, int]] = {}
+    with naming(path):
+        for line, cells in _records(read_text(path, encoding)):
+            with naming(f"line {line}"):
+                row = PatientRow(line, cells["file"], _placement(cells))
+                key = path_key(row.file)
+                by_file[key] = _joined(by_file[key], row) if key in by_file else row
+                if side := row.placement.side:
+                    first_side, first_line = sides.setdefault(_who(row), (side, line))
+                    if side != first_side:
+                        raise InputError(
+                            f'patient "{row.placement.patient}" is in {side} here and in '
+                            f"{first_side} on line {first_line}; a patient has one side"
+                        )
+    return list(by_file.values())
+
+
+def _records(text: str) -> Iterator[tuple[int, dict[str, str]]]:
+    """The rows under the header, with whichever separator makes a header of some line."""
+    for separator in ",;\t|":
+        lines = io.StringIO(text, newline="")
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        names = ([_COLUMN_OF.get(label_key(cell)) for cell in row] for row in reader)
+        try:
+            header = next((row for row in names if "file" in row and "patient" in row), None)
+            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        except csv.Error as error:
+            raise InputError(f"line {reader.line_num}: {error}") from error
+        if header:
+            break
+    else:
+        raise InputError('is not a CSV whose header has the columns "file" and "patient"')
+    if twice := [name for name in _COLUMNS if header.count(name) > 1]:
+        raise InputError(f'has two columns for "{twice[0]}"')
+    for line, row in rows:
+        if any(row[len(header) :]):
+            raise InputError(f"line {line}: has more cells than the header")
+        cells = {name: cell for name, cell in zip(header, row, strict=False) if name}
+        if any(cells.values()) and [_COLUMN_OF.get(label_key(cell)) for cell in row] != header:
+            yield line, dict.fromkeys(_COLUMNS, "") | cells
+
+
+def _placement(cells: dict[str, str]) -> Placement:
+    for needed in ("file", "patient"):
+        if not cells[needed]:
+            raise InputError(f"the {needed} is empty")
+    if _SPREADSHEET_NUMBER.fullmatch(cells["patient"]):
+        raise InputError(
+            f'a spreadsheet has rounded the patient to "{cells["patient"]}"; save ids as text'
+        )
+    if cells["split"] and cells["split"].lower() not in _SIDES:
+        raise InputError(f'the split "{cells["split"]}" is not one of: {", ".join(Side)}')
+    start, end = _seconds(cells["start"]), _seconds(cells["end"])
+    if end is not None and end <= (start or 0):
+        raise InputError(f"the end {cells['end']} is not after the start {cells['start'] or 0}")
+    return Placement(
+        patient=cells["patient"],
+        centre=cells["centre"],
+        procedure=cells["procedure"],
+        side=_SIDES.get(cells["split"].lower()),
+        segments=() if start is None and end is None else ((start or 0.0, end),),
+        sequence=cells["video"] or None,
+        time_s=_seconds(cells["time"]),
+    )
+
+
+def _seconds(cell: str) -> float | None:
+    if not cell:
+        return None
+    time = _TIME.fullmatch(cell)
+    if time is None:
+        raise InputError(f'the time "{cell}" is not seconds, M:SS or H:MM:SS')
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
+        raise InputError(f'the comma in the time "{cell}" may mark thousands or decimals; drop it')
+    hours, minutes, seconds = time.groups("0")
+    return 3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", "."))
+
+
+def _who(row: PatientRow) -> tuple[str, str]:
+    return name_key(row.placement.centre), name_key(row.placement.patient)
+
+
+def _joined(first: PatientRow, later: PatientRow) -> PatientRow:
+    """Several rows for one video are its segments. A row with no times is all of it."""
+    if _who(first) != _who(later):
+        raise InputError(
+            f'"{later.file}" has another patient or centre on line {first.line}; '
+            "if these are two files, give their relative paths"
+        )
+    one, two = first.placement, later.placement
+    segments = one.segments + two.segments if one.segments and two.segments else ()
+    return replace(first, placement=replace(one, segments=segments, side=one.side or two.side))

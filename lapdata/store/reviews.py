@@ -1,0 +1,84 @@
+"""Reading people, frames' reviews and revisions as domain objects."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, func, select
+
+from lapdata.domain.errors import UsageError, did_you_mean
+from lapdata.domain.patients import name_key
+from lapdata.domain.review import Person, Review, State, Tier
+from lapdata.domain.shapes import Annotation
+from lapdata.store.tables import AnyRow, frames, people, revisions
+
+TIME_ORDER = (frames.c.patient_id, frames.c.sequence, frames.c.time_s, frames.c.source)
+"""A patient at a time, each video in time order."""
+
+_SHORTEST_PREFIX = 4
+
+
+def among(column: ColumnElement[Any], values: Iterable[str | int]) -> ColumnElement[bool]:
+    """`column IN values`, for more values than SQLite takes as parameters."""
+    listed = func.json_each(json.dumps(list(values))).table_valued("value")
+    return column.in_(select(listed.c.value))
+
+
+def read_team(connection: Connection) -> dict[int, Person]:
+    return {
+        row.id: Person(row.id, row.name, frozenset(map(Tier, row.roles)), row.active)
+        for row in connection.execute(select(people).order_by(people.c.id))
+    }
+
+
+def find_person(connection: Connection, name: str) -> Person:
+    """The member of the team with this name."""
+    team = [person for person in read_team(connection).values() if person.active]
+    for person in team:
+        if name_key(person.name) == name_key(name):
+            return person
+    hint = did_you_mean(name, (person.name for person in team))
+    raise UsageError(f'"{name}" is not on the team{hint or "; add people with `lapdata team add`"}')
+
+
+def find_frame(connection: Connection, typed: str) -> str:
+    """The id of the one frame whose id starts with what was typed."""
+    prefix = typed.strip().lower()
+    starting = select(frames.c.id).where(frames.c.id >= prefix, frames.c.id < prefix + "g")
+    found = connection.scalars(starting.limit(2)).all() if len(prefix) >= _SHORTEST_PREFIX else []
+    if len(found) != 1:
+        cause = "fits several frames" if found else "is no frame's id"
+        raise UsageError(f'"{typed}" {cause}; `lapdata frames` lists them')
+    return str(found[0])
+
+
+def review_of(frame: AnyRow) -> Review:
+    """The review that a row of `frames` holds."""
+    rest = frame.review
+    return Review(
+        State(frame.state),
+        frame.round,
+        frame.revision_id,
+        tuple(rest.get("authors", ())),
+        tuple((Tier(tier), person) for tier, person in rest.get("judges", ())),
+        rest.get("rejections", 0),
+        rest.get("settling", False),
+        rest.get("basis"),
+    )
+
+
+def review_columns(review: Review) -> dict[str, Any]:
+    rest = ("authors", "judges", "rejections", "settling", "basis")
+    return {
+        "state": review.state,
+        "round": review.round,
+        "revision_id": review.revision,
+        "review": {name: getattr(review, name) for name in rest if getattr(review, name)},
+    }
+
+
+def read_annotations(connection: Connection, ids: Iterable[int]) -> dict[int, Annotation]:
+    """What each of these revisions says."""
+    content = select(*revisions.c["id", "shapes", "tags", "unusable"])
+    rows = connection.execute(content.where(among(revisions.c.id, ids)))
+    return {row.id: Annotation.from_json(row._asdict()) for row in rows}

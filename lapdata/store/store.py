@@ -1,0 +1,103 @@
+"""A workspace on the disk: its settings, its database and its folders."""
+
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from sqlalchemy import Connection, insert, select
+
+from lapdata.domain.classes import ClassSet, LabelClass
+from lapdata.domain.errors import LapdataError, UsageError
+from lapdata.domain.review import Protocol
+from lapdata.store import tables
+from lapdata.store.database import (
+    FORMAT_VERSION,
+    format_version,
+    migrating,
+    open_engine,
+    transaction,
+)
+from lapdata.store.settings import NEW_SETTINGS, SETTINGS_FILE, read_protocol, read_settings
+from lapdata.system.durable import sync_folder, write_whole
+
+DATABASE_FILE = "lapdata.db"
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def find_root(start: Path) -> Path | None:
+    """The nearest workspace at or above a folder."""
+    folders = (start, *start.parents)
+    return next((folder for folder in folders if (folder / SETTINGS_FILE).is_file()), None)
+
+
+def read_classes(connection: Connection) -> ClassSet:
+    rows = connection.execute(select(tables.classes).order_by(tables.classes.c.id))
+    return ClassSet(LabelClass(row.id, row.name, row.colour, tuple(row.aliases)) for row in rows)
+
+
+class Store:
+    """Holds no connection between transactions, so it needs no closing."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        self.settings = read_settings(self.root)
+        self._database = self.root / DATABASE_FILE
+        if not self._database.is_file():
+            raise LapdataError(f"{self._database} is missing; restore it from a backup")
+        self._engine = open_engine(self._database)
+        with self.reading() as connection:
+            version = format_version(connection)
+        if version != FORMAT_VERSION:
+            raise LapdataError(
+                f"{self._database} has format {version}, and this lapdata reads {FORMAT_VERSION}; "
+                "upgrade lapdata"
+            )
+
+    @classmethod
+    def open(cls, folder: Path | str | None = None) -> Self:
+        """The workspace in `folder`, or else the one found upward from the current folder."""
+        root = find_root(Path.cwd()) if folder is None else Path(folder)
+        if root is None or not (root / SETTINGS_FILE).is_file():
+            place = f"in {folder}" if folder else "here or above"
+            raise UsageError(
+                f"there is no workspace {place}; run `lapdata init` or `lapdata ingest VIDEOS`"
+            )
+        return cls(root)
+
+    @classmethod
+    def _create(cls, root: Path, classes: ClassSet) -> Self:
+        if (root / SETTINGS_FILE).exists():
+            raise UsageError(f"{root.resolve()} is already a workspace")
+        root.mkdir(parents=True, exist_ok=True)
+        # The settings come last and mark the workspace as made. A database found here is kept.
+        with migrating(root / DATABASE_FILE) as connection:
+            if not read_classes(connection):
+                connection.execute(insert(tables.classes), [asdict(item) for item in classes])
+        write_whole(root / SETTINGS_FILE, NEW_SETTINGS.encode())
+        sync_folder(root)
+        return cls(root)
+
+    def reading(self) -> AbstractContextManager[Connection]:
+        """One consistent view. Keep it short: writers wait for it."""
+        return transaction(self._engine, self._database, write=False)
+
+    def writing(self) -> AbstractContextManager[Connection]:
+        return transaction(self._engine, self._database, write=True)
+
+    def lock(self, name: str) -> AbstractContextManager[object]:
+        """Wait until no other process is doing the job of this name."""
+        from filelock import FileLock
+
+        return FileLock(self.root / ".locks" / name)
+
+    def classes(self) -> ClassSet:
+        with self.reading() as connection:
+            return read_classes(connection)
+
+    def protocol(self) -> Protocol:
+        return read_protocol(self.settings.protocol, self.root)

@@ -1,0 +1,250 @@
+"""The schema. `migrations/` builds it, and a test holds the two together.
+
+Times are ISO 8601 text in UTC, and paths inside the workspace are relative to it.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    Float,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Row,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+
+AnyRow = Row[*tuple[Any, ...]]
+
+metadata = MetaData(
+    naming_convention={
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "pk": "pk_%(table_name)s",
+    }
+)
+
+
+def _required(name: str, *kind: Any, **options: Any) -> Column[Any]:
+    return Column(name, *kind, nullable=False, **options)
+
+
+def _key(name: str, *kind: Any) -> Column[Any]:
+    return Column(name, *kind, primary_key=True)
+
+
+classes = Table(
+    "classes",
+    metadata,
+    _key("id", Integer),
+    _required("name", Text),
+    _required("colour", Text),
+    _required("aliases", JSON),
+)
+
+patients = Table(
+    "patients",
+    metadata,
+    _key("id", Integer),
+    _required("pseudonym", Text, unique=True),
+    _required("name", Text),
+    _required("name_key", Text),
+    _required("centre", Text),
+    _required("centre_key", Text),
+    _required("procedure", Text),
+    Column("side", Text),
+    # A side from a CSV can be corrected until a command relies on it.
+    _required("side_fixed", Boolean, default=False),
+    Column("side_reason", Text),
+    UniqueConstraint("name_key", "centre_key"),
+)
+
+patient_links = Table(
+    "patient_links",
+    metadata,
+    _key("first_id", ForeignKey("patients.id")),
+    _key("second_id", ForeignKey("patients.id")),
+    _required("reason", Text),
+)
+
+videos = Table(
+    "videos",
+    metadata,
+    _key("id", Text),  # The SHA-256 of its content.
+    _required("patient_id", ForeignKey("patients.id"), index=True),
+    _required("path", Text),
+    _required("stamp", Text),  # Its size and time of change, which spare hashing it again.
+    _required("duration_s", Float),
+    Column("recorded_at", Text),
+    Column("first_print", LargeBinary),
+    Column("last_print", LargeBinary),
+    _required("segments", JSON),
+    _required("samplings", JSON),  # The rates and segments that it has been sampled with.
+)
+
+frames = Table(
+    "frames",
+    metadata,
+    _key("id", Text),
+    _required("patient_id", ForeignKey("patients.id")),
+    Column("video_id", ForeignKey("videos.id"), index=True),
+    _required("source", Text),
+    _required("sequence", Text),  # The frames of one video share it. Empty for a lone still.
+    Column("time_s", Float),
+    _required("image", Text),
+    _required("sha256", Text, index=True),
+    _required("width", Integer),
+    _required("height", Integer),
+    _required("chosen_by", Text),  # "sampling" or "import"; "model" biases a score.
+    _required("flags", Text),  # Words, with spaces between.
+    _required("held", Boolean, default=False),
+    _required("state", Text, default="unlabelled"),
+    _required("round", Integer, default=1),
+    Column("revision_id", ForeignKey("revisions.id", use_alter=True)),
+    _required("review", JSON, default={}),  # The rest of `domain.review.Review`.
+    Index(None, "patient_id", "sequence", "time_s", "source"),
+    Index(None, "state", "held", "patient_id"),
+    Index("ix_frames_annotated", "revision_id", sqlite_where=text("revision_id IS NOT NULL")),
+)
+
+people = Table(
+    "people",
+    metadata,
+    _key("id", Integer),
+    _required("name", Text),
+    _required("name_key", Text, unique=True),
+    _required("roles", JSON),
+    _required("active", Boolean),
+)
+
+assignments = Table(
+    "assignments",
+    metadata,
+    _key("id", Text),  # Random, so that it can travel in a pack or a task.
+    _required("frame_id", ForeignKey("frames.id"), index=True),
+    _required("person_id", ForeignKey("people.id")),
+    _required("tier", Text),
+    _required("round", Integer),
+    Column("base_revision_id", ForeignKey("revisions.id", use_alter=True)),
+    _required("looked_for", JSON),
+    _required("created_at", Text),
+    Column("closed_at", Text),
+    Index("ix_assignments_open", "frame_id", unique=True, sqlite_where=text("closed_at IS NULL")),
+    Index("ix_assignments_queue", "person_id", "tier", sqlite_where=text("closed_at IS NULL")),
+)
+
+revisions = Table(
+    "revisions",
+    metadata,
+    _key("id", Integer),
+    _required("frame_id", ForeignKey("frames.id"), index=True),
+    Column("parent_id", ForeignKey("revisions.id")),
+    Column("person_id", ForeignKey("people.id")),
+    Column("assignment_id", ForeignKey("assignments.id")),
+    _required("channel", Text),
+    _required("created_at", Text),
+    _required("looked_for", JSON),
+    _required("areas", JSON),  # Pixels of each class.
+    _required("tags", JSON),
+    _required("unusable", Boolean),
+    _required("digest", Text),
+    _required("shapes", JSON),  # Last, so that reading the other columns skips it.
+)
+
+verdicts = Table(
+    "verdicts",
+    metadata,
+    _key("id", Integer),
+    _required("revision_id", ForeignKey("revisions.id"), index=True),
+    _required("person_id", ForeignKey("people.id")),
+    Column("assignment_id", ForeignKey("assignments.id")),
+    _required("tier", Text),
+    _required("decision", Text),
+    _required("comment", Text),
+    _required("channel", Text),
+    _required("created_at", Text),
+)
+
+# Everything that came back for an assignment, once. A doubtful one keeps its whole content.
+answers = Table(
+    "answers",
+    metadata,
+    _key("id", Integer),
+    _required("assignment_id", ForeignKey("assignments.id")),
+    _required("digest", Text),
+    _required("channel", Text),
+    _required("created_at", Text),
+    Column("seconds", Float),
+    Column("doubt", Text),
+    Column("resolution", Text),
+    Column("content", JSON),
+    UniqueConstraint("assignment_id", "digest"),
+    Index("ix_answers_aside", "id", sqlite_where=text("doubt IS NOT NULL AND resolution IS NULL")),
+)
+
+# The rest of a frame's history: holds, questions, reopenings, moves.
+events = Table(
+    "events",
+    metadata,
+    _key("id", Integer),
+    _required("frame_id", ForeignKey("frames.id"), index=True),
+    Column("person_id", ForeignKey("people.id")),
+    _required("kind", Text),
+    _required("comment", Text),
+    _required("created_at", Text),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    _key("id", Integer),
+    _required("name", Text, unique=True),
+    _required("recipe", Text),
+    _required("seed", Integer),
+    Column("parent_id", ForeignKey("runs.id")),
+    _required("created_at", Text),
+    Column("finished_at", Text),
+)
+
+run_patients = Table(
+    "run_patients",
+    metadata,
+    _key("run_id", ForeignKey("runs.id")),
+    _key("patient_id", ForeignKey("patients.id")),
+    _key("use", Text),  # "fitted" or "tuned".
+)
+
+run_revisions = Table(
+    "run_revisions",
+    metadata,
+    _key("run_id", ForeignKey("runs.id")),
+    _key("revision_id", ForeignKey("revisions.id")),
+    _required("use", Text),
+)
+
+releases = Table(
+    "releases",
+    metadata,
+    _key("id", Text),  # From the checksums of its files.
+    _required("created_at", Text),
+    _required("options", JSON),
+    _required("checksums", JSON),
+)
+
+release_revisions = Table(
+    "release_revisions",
+    metadata,
+    _key("release_id", ForeignKey("releases.id")),
+    _key("revision_id", ForeignKey("revisions.id")),
+    _required("pseudonym", Text),
+    Column("side", Text),
+)

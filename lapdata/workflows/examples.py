@@ -1,0 +1,92 @@
+"""Approved frames: the only ones that training, scores and exports may use."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Select, select
+
+from lapdata.domain.examples import Example
+from lapdata.domain.progress import Progress, no_progress
+from lapdata.domain.review import State
+from lapdata.formats.masks import encode_mask
+from lapdata.geometry.rasterise import rasterise
+from lapdata.store.gate import PASSES_GATE
+from lapdata.store.reviews import TIME_ORDER, read_annotations
+from lapdata.store.store import Store
+from lapdata.store.tables import AnyRow, frames, patients, revisions
+from lapdata.system.durable import write_whole
+from lapdata.system.parallel import in_threads
+
+_BATCH = 256
+
+REVISED_FRAMES = select(
+    *frames.c[
+        "id", "image", "sha256", "width", "height", "chosen_by", "sequence", "time_s", "review"
+    ],
+    *patients.c["pseudonym", "side", "centre"],
+    revisions.c.id.label("revision"),
+    *revisions.c["looked_for", "tags", "digest", "areas"],
+).join_from(frames, patients)
+"""Columns for `examples_of`. Join `revisions` to it."""
+
+IS_USABLE = (frames.c.state == State.APPROVED) & PASSES_GATE & ~revisions.c.unusable
+
+
+def approved_frames() -> Select[*tuple[Any, ...]]:
+    latest = REVISED_FRAMES.join(revisions, revisions.c.id == frames.c.revision_id)
+    return latest.where(IS_USABLE).order_by(*TIME_ORDER)
+
+
+def approved_examples(
+    store: Store, splits: Sequence[str], progress: Progress = no_progress
+) -> list[Example]:
+    """The approved, usable frames of these sides. Call `fix_split` first."""
+    with store.reading() as connection:
+        rows = connection.execute(approved_frames().where(patients.c.side.in_(splits))).all()
+    return examples_of(store, rows, progress)
+
+
+def examples_of(
+    store: Store, rows: Sequence[AnyRow], progress: Progress = no_progress
+) -> list[Example]:
+    """Rows of `REVISED_FRAMES` as examples, with any mask that is missing painted."""
+    examples = [
+        Example(
+            frame=row.id,
+            revision=row.revision,
+            patient=row.pseudonym,
+            split=row.side,
+            image=store.root / row.image,
+            mask=_mask_path(store, row),
+            width=row.width,
+            height=row.height,
+            looked_for=frozenset(row.looked_for),
+            centre=row.centre,
+            tags=frozenset(row.tags),
+            chosen_by_model=row.chosen_by == "model",
+            sequence=row.sequence or None,
+            time_s=row.time_s,
+        )
+        for row in rows
+    ]
+    missing = [example for example in examples if not example.mask.exists()]
+    for start in range(0, len(missing), _BATCH):
+        _paint(store, missing[start : start + _BATCH])
+        progress("Painting masks", min(start + _BATCH, len(missing)), len(missing))
+    return examples
+
+
+def _mask_path(store: Store, row: AnyRow) -> Path:
+    return store.root / "masks" / str(row.id[:2]) / f"{row.id}-{row.digest[:16]}.png"
+
+
+def _paint(store: Store, examples: Sequence[Example]) -> None:
+    with store.reading() as connection:
+        annotations = read_annotations(connection, (example.revision for example in examples))
+
+    def paint(example: Example) -> None:
+        mask = rasterise(annotations[example.revision].shapes, example.width, example.height)
+        write_whole(example.mask, encode_mask(mask))
+
+    list(in_threads(paint, examples))

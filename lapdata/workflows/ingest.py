@@ -1,0 +1,132 @@
+"""`ingest`: videos and stills become frames of patients."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lapdata.domain.errors import InputError, Problem, UsageError
+from lapdata.domain.patients import Placement
+from lapdata.domain.progress import Progress, no_progress
+from lapdata.formats.images import IMAGE_SUFFIXES
+from lapdata.store.store import Store
+from lapdata.video.probe import VIDEO_SUFFIXES
+from lapdata.workflows.ingest_stills import ingest_stills
+from lapdata.workflows.ingest_videos import VideoBatch
+from lapdata.workflows.intake import Intake, SourceFile
+from lapdata.workflows.links import Leak
+from lapdata.workflows.patients import PatientInfo
+from lapdata.workflows.placing import Placer
+from lapdata.workflows.stills import require_room
+
+Paths = Path | str | Sequence[Path | str]
+
+_OWN_FOLDERS = ("frames", "masks", "runs", "packs", "exports", "label-studio", "fiftyone")
+
+
+@dataclass(frozen=True, slots=True)
+class IngestResult:
+    """`patients` says who was taken to be whom, and `notes` what was passed over."""
+
+    frames_added: int
+    files_known: int
+    patients: list[PatientInfo]
+    leaks: list[Leak]
+    notes: list[str]
+    problems: list[Problem]
+
+
+def ingest(
+    store: Store,
+    paths: Paths,
+    *,
+    fps: float = 1.0,
+    exact: bool = False,
+    patients: Path | str | None = None,
+    patient_pattern: str | None = None,
+    encoding: str | None = None,
+    progress: Progress = no_progress,
+) -> IngestResult:
+    """Sample videos and take in stills. Files that are already known add nothing.
+
+    Without `patients` or `patient_pattern`, a sub-folder is a patient, a loose video is one, and
+    a folder's loose stills are one together.
+    """
+    if not (fps > 0 and math.isfinite(fps)):
+        raise UsageError("--fps must be more than 0")
+    intake = Intake()
+    listed = [paths] if isinstance(paths, Path | str) else paths
+    roots = dict(found for path in listed for found in _find(store, Path(path), intake))
+    placer = Placer(patients, patient_pattern, encoding or store.settings.encoding, roots)
+    videos: list[SourceFile] = []
+    stills: list[SourceFile] = []
+    for file, root in roots.items():
+        try:
+            placement = placer.place(root, file) if placer.given else _guess(root, file)
+            (stills if _is_still(file) else videos).append(SourceFile(file, placement))
+        except InputError as error:
+            intake.problems.append(Problem(str(file), str(error)))
+    intake.notes += placer.unused_rows()
+
+    batch = VideoBatch(store, intake, fps, exact)
+    needed = batch.plan(videos, progress) + sum(still.path.stat().st_size for still in stills)
+    require_room(store.root, needed)
+    batch.sample(progress)
+    ingest_stills(store, intake, stills, progress)
+    with store.writing() as connection:
+        described = intake.finish(connection)
+    return IngestResult(
+        intake.frames_added,
+        intake.files_known,
+        described,
+        intake.leaks,
+        intake.notes,
+        intake.problems,
+    )
+
+
+def _is_still(file: Path) -> bool:
+    return file.suffix.lower() in IMAGE_SUFFIXES
+
+
+def _guess(root: Path, file: Path) -> Placement:
+    folders = file.relative_to(root).parts[:-1]
+    loose = root.name if _is_still(file) else file.stem
+    return Placement(folders[0] if folders else loose, guessed=True)
+
+
+def _find(store: Store, given: Path, intake: Intake) -> Iterator[tuple[Path, Path]]:
+    """Each video or still under a path, with the folder that it was found from."""
+    # Not resolved: the name of a link, not of its target, is what the user chose.
+    path = Path(os.path.abspath(given))  # noqa: PTH100
+    if not path.is_dir():
+        if path.is_file():
+            yield path, path.parent
+        else:
+            intake.problems.append(Problem(str(given), "there is no such file or folder"))
+        return
+
+    def unreadable(error: OSError) -> None:
+        intake.problems.append(Problem(str(error.filename), f"cannot be read: {error.strerror}"))
+
+    seen = {store.root / name for name in _OWN_FOLDERS} - {path.resolve()}
+    found = False
+    for folder, subfolders, names in os.walk(path, onerror=unreadable, followlinks=True):
+        here = Path(folder).resolve()
+        if here in seen:
+            subfolders.clear()
+            continue
+        seen.add(here)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        for file in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
+            if not (_is_still(file) or file.suffix.lower() in VIDEO_SUFFIXES):
+                if here != store.root:
+                    intake.notes.append(f"{file}: passed over, as it is no video or picture")
+            elif file.is_file():
+                found = True
+                yield file, path
+            else:
+                intake.problems.append(Problem(str(file), "is a broken link or not a plain file"))
+    if not found:
+        intake.problems.append(Problem(str(given), "holds no videos or pictures"))

@@ -1,0 +1,93 @@
+"""Ingesting folders of stills."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from sqlalchemy import Connection
+
+from lapdata.domain.errors import InputError, Problem
+from lapdata.domain.progress import Progress
+from lapdata.store.store import Store
+from lapdata.store.tables import frames
+from lapdata.system.parallel import in_threads
+from lapdata.workflows.intake import Intake, SourceFile
+from lapdata.workflows.patients import find_patient, move_frames, record_patient
+from lapdata.workflows.stills import (
+    Still,
+    StillBatch,
+    frames_showing,
+    reposition,
+    store_still,
+    sync_frames,
+)
+
+
+def ingest_stills(
+    store: Store, intake: Intake, files: Sequence[SourceFile], progress: Progress
+) -> None:
+    def read(file: SourceFile) -> Still | Problem:
+        try:
+            return store_still(store.root, file.path, file.path.name)
+        except InputError as error:
+            return Problem(str(file.path), str(error))
+
+    stored: list[tuple[SourceFile, Still]] = []
+    for done, (file, still) in enumerate(zip(files, in_threads(read, files), strict=True), 1):
+        progress("Reading stills", done, len(files))
+        if isinstance(still, Problem):
+            intake.problems.append(still)
+        else:
+            stored.append((file, still))
+    sync_frames(store.root, (still.image for _, still in stored))
+
+    batch = StillBatch("sampling")
+    stored.sort(key=lambda pair: pair[0].placement.patient)
+    for _, group in groupby(stored, key=lambda pair: pair[0].placement.patient):
+        # Informative pictures first: they tell whose the black ones of a copied folder are.
+        own = sorted(group, key=lambda pair: not pair[1].informative)
+        copied_from: set[int] = set()
+        with store.writing() as connection:
+            for file, still in own:
+                with intake.attempt(connection, file.path):
+                    intake.patient_ids.add(
+                        _add(connection, intake, batch, file, still, copied_from)
+                    )
+
+
+def _add(
+    connection: Connection,
+    intake: Intake,
+    batch: StillBatch,
+    file: SourceFile,
+    still: Still,
+    copied_from: set[int],
+) -> int:
+    """Add a still unless it is known, and return whose it is."""
+    placement = file.placement
+    if placement.guessed:
+        named_id = find_patient(connection, placement.patient)
+    else:
+        named_id = record_patient(connection, placement)
+    showing = frames_showing(connection, still)
+    if not still.informative:
+        showing = [row for row in showing if row.patient_id in (named_id, *copied_from)]
+    showing.sort(key=lambda row: row.patient_id != named_id)
+    known = batch.claim(showing)
+    is_copy = known is None or known.source != still.source or known.video_id is not None
+    if known is None and still.informative and showing:
+        known = showing[0]
+    if known is None:
+        owner_id = record_patient(connection, placement)
+        batch.add(connection, still, owner_id, placement)
+        intake.frames_added += 1
+        return owner_id
+
+    intake.files_known += 1
+    copied_from.add(known.patient_id)
+    if not is_copy and not placement.guessed and named_id is not None:
+        reposition(connection, known, placement)
+        intake.leaks += move_frames(connection, frames.c.id == known.id, named_id)
+        return named_id
+    if is_copy or named_id is None:
+        intake.copies.append((known.patient_id, placement))
+    return int(known.patient_id)

@@ -1,0 +1,179 @@
+"""Ingesting videos: knowing them by content, sampling the new ones, and recording their frames."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from sqlalchemy import Connection, select
+from sqlalchemy.dialects.sqlite import insert
+
+from lapdata.domain.errors import InputError, Problem
+from lapdata.domain.patients import Segment
+from lapdata.domain.progress import Progress
+from lapdata.store.store import Store
+from lapdata.store.tables import AnyRow, frames, videos
+from lapdata.system.parallel import in_threads
+from lapdata.video.probe import VideoInfo, probe_video
+from lapdata.video.sampling import SampledVideo, SampleRequest, estimate_bytes, sample_videos
+from lapdata.workflows.intake import Intake, SourceFile
+from lapdata.workflows.patients import move_frames, record_patient
+from lapdata.workflows.stills import sync_frames
+
+
+@dataclass(frozen=True, slots=True)
+class _Video:
+    file: SourceFile
+    key: str
+    stamp: str
+    info: VideoInfo
+
+
+class VideoBatch:
+    """`plan` adds no frame, so a batch that will not fit can be refused before `sample`."""
+
+    def __init__(self, store: Store, intake: Intake, fps: float, exact: bool) -> None:
+        self._store, self._intake, self._fps, self._exact = store, intake, fps, exact
+        with store.reading() as connection:
+            self._known = {row.id: row for row in connection.execute(select(videos))}
+        self._key_of = {(row.path, row.stamp): row.id for row in self._known.values()}
+        self._to_sample: dict[str, tuple[_Video, SampleRequest]] = {}
+        self._seen_before: list[_Video] = []
+
+    def plan(self, files: Sequence[SourceFile], progress: Progress) -> int:
+        """Decide what to sample, and return the bytes that it needs."""
+        for done, video in enumerate(in_threads(self._identify, files), 1):
+            progress("Reading videos", done, len(files))
+            if isinstance(video, Problem):
+                self._intake.problems.append(video)
+                continue
+            known, placement = self._known.get(video.key), video.file.placement
+            segments: tuple[Segment, ...] = placement.segments
+            if known and not segments:
+                segments = tuple(map(tuple, known.segments))
+            folder = self._store.root / _folder(video.key)
+            request = SampleRequest(
+                video.file.path, folder, video.key, self._fps, self._exact, segments
+            )
+            if late := [start for start, _ in segments if start > video.info.duration_s > 0]:
+                cause = f"a segment starts at {late[0]:g} s, after its {video.info.duration_s:g} s"
+                self._intake.problems.append(Problem(str(video.file.path), cause))
+            elif video.key in self._to_sample or (known and _sampling(request) in known.samplings):
+                self._seen_before.append(video)
+            else:
+                self._to_sample[video.key] = video, request
+        return sum(estimate_bytes(v.info, request) for v, request in self._to_sample.values())
+
+    def sample(self, progress: Progress) -> None:
+        jobs = list(self._to_sample.values())
+        results = sample_videos([request for _, request in jobs], progress)
+        for (video, request), sampled in zip(jobs, results, strict=True):
+            problems_before = len(self._intake.problems)
+            if isinstance(sampled, Problem):
+                self._intake.problems.append(sampled)
+            else:
+                self._record(video, request, sampled)
+            if len(self._intake.problems) > problems_before:
+                self._remove_unrecorded(request)
+        with self._store.writing() as connection:
+            for video in self._seen_before:
+                with self._intake.attempt(connection, video.file.path):
+                    row = connection.execute(select(videos).where(videos.c.id == video.key)).first()
+                    if row is None:
+                        raise InputError("is a copy of a file that did not go in")
+                    self._owner(connection, video, row)
+                    self._intake.files_known += 1
+
+    def _identify(self, file: SourceFile) -> _Video | Problem:
+        try:
+            info, status = probe_video(file.path), file.path.stat()
+            stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+            key = self._key_of.get((str(file.path.resolve()), stamp))
+            if key is None:
+                with file.path.open("rb") as content:
+                    key = hashlib.file_digest(content, "sha256").hexdigest()
+            return _Video(file, key, stamp, info)
+        except (InputError, OSError) as error:
+            return Problem(str(file.path), str(error))
+
+    def _owner(self, connection: Connection, video: _Video, known: AnyRow | None) -> int:
+        """Whose the video is. Only the user's word on the very file that is known changes that."""
+        placement, intake = video.file.placement, self._intake
+        if known is None:
+            owner_id = record_patient(connection, placement)
+        else:
+            owner_id = known.patient_id
+            is_copy = known.path != str(video.file.path.resolve()) and Path(known.path).exists()
+            if not placement.guessed:
+                named_id = record_patient(connection, placement)
+                if not is_copy:
+                    intake.leaks += move_frames(connection, frames.c.video_id == known.id, named_id)
+                    owner_id = named_id
+            if is_copy:
+                intake.copies.append((owner_id, placement))
+                intake.notes.append(f"{video.file.path}: is a copy of {known.path}")
+        intake.patient_ids.add(owner_id)
+        return owner_id
+
+    def _record(self, video: _Video, request: SampleRequest, sampled: SampledVideo) -> None:
+        images = [f"{_folder(video.key)}/{frame.id}.jpg" for frame in sampled.frames]
+        sync_frames(self._store.root, images[:1])
+        with (
+            self._store.writing() as connection,
+            self._intake.attempt(connection, video.file.path),
+        ):
+            if not images:
+                raise InputError("has no frame within its segments")
+            known = connection.execute(select(videos).where(videos.c.id == video.key)).first()
+            owner_id = self._owner(connection, video, known)
+            sampling = {
+                "segments": request.segments,
+                "samplings": [*(known.samplings if known else ()), _sampling(request)],
+            }
+            recorded_at = video.info.recorded_at
+            new_video = insert(videos).values(
+                id=video.key,
+                patient_id=owner_id,
+                path=str(video.file.path.resolve()),
+                stamp=video.stamp,
+                duration_s=video.info.duration_s,
+                recorded_at=recorded_at and recorded_at.isoformat(),
+                first_print=sampled.first,
+                last_print=sampled.last,
+                **sampling,
+            )
+            connection.execute(new_video.on_conflict_do_update(["id"], set_=sampling))
+            shared = {
+                "patient_id": owner_id,
+                "video_id": video.key,
+                "source": Path(known.path).name if known else video.file.path.name,
+                "sequence": video.key[:16],
+                "chosen_by": "sampling",
+            }
+            rows = [
+                shared | asdict(frame) | {"image": image, "flags": " ".join(frame.flags)}
+                for frame, image in zip(sampled.frames, images, strict=True)
+            ]
+            had = set(connection.scalars(select(frames.c.id).where(frames.c.video_id == video.key)))
+            # A frame that was sampled before has just been written again.
+            new = insert(frames)
+            rewritten = new.on_conflict_do_update(["id"], set_={"sha256": new.excluded.sha256})
+            connection.execute(rewritten, rows)
+            self._intake.frames_added += sum(frame.id not in had for frame in sampled.frames)
+
+    def _remove_unrecorded(self, request: SampleRequest) -> None:
+        theirs = select(frames.c.id).where(frames.c.video_id == request.key)
+        with self._store.reading() as connection:
+            recorded = set(connection.scalars(theirs))
+        for file in request.folder.glob("*.jpg"):
+            if file.stem not in recorded:
+                file.unlink()
+
+
+def _folder(key: str) -> str:
+    return f"frames/{key[:16]}"
+
+
+def _sampling(request: SampleRequest) -> str:
+    return json.dumps([float(request.fps), request.exact, request.segments])

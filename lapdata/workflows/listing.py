@@ -1,0 +1,139 @@
+"""`frames` and `log`: what is in the workspace, and one frame's whole history."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, Connection, select
+
+from lapdata.domain.classes import BACKGROUND
+from lapdata.domain.errors import UsageError
+from lapdata.domain.patients import Side
+from lapdata.domain.review import State
+from lapdata.store import tables
+from lapdata.store.gate import HELD_FLAG
+from lapdata.store.reviews import TIME_ORDER, find_frame, read_team
+from lapdata.store.store import Store, read_classes
+from lapdata.store.tables import answers, assignments, events, patients, revisions, verdicts
+from lapdata.workflows.patients import find_patient
+
+_FRAMES = tables.frames
+
+
+@dataclass(frozen=True, slots=True)
+class FrameInfo:
+    """`patient` is the pseudonym, and `split` is None until the patient has a side."""
+
+    id: str
+    patient: str
+    source: str
+    time_s: float | None
+    image: str
+    width: int
+    height: int
+    state: str
+    split: str | None
+    flags: list[str]
+    chosen_by: str
+    revision: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class LogEntry:
+    at: str
+    event: str
+    person: str | None
+    revision: int | None = None
+    tier: str | None = None
+    channel: str | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class FrameLog:
+    frame: FrameInfo
+    entries: list[LogEntry]
+
+
+def frames(
+    store: Store,
+    *,
+    state: str | None = None,
+    split: str | None = None,
+    patient: str | None = None,
+    flag: str | None = None,
+) -> list[FrameInfo]:
+    """The frames that fit every filter, a patient at a time in time order."""
+    conditions = []
+    for column, value, kind in ((_FRAMES.c.state, state, State), (patients.c.side, split, Side)):
+        if value is not None:
+            if value not in set(kind):
+                raise UsageError(f'"{value}" is not one of: {", ".join(kind)}')
+            conditions.append(column == value)
+    with store.reading() as connection:
+        if patient is not None:
+            if (patient_id := find_patient(connection, patient)) is None:
+                raise UsageError(f'there is no patient "{patient}"; see `lapdata patients list`')
+            conditions.append(_FRAMES.c.patient_id == patient_id)
+        found = describe_frames(store, connection, *conditions)
+    return [frame for frame in found if flag is None or flag in frame.flags]
+
+
+def describe_frames(
+    store: Store, connection: Connection, *conditions: ColumnElement[bool]
+) -> list[FrameInfo]:
+    own = [column for column in _FRAMES.c if column.name != "review"]
+    query = (
+        select(*own, patients.c.pseudonym, patients.c.side, revisions.c.unusable)
+        .join_from(_FRAMES, patients)
+        .outerjoin(revisions, revisions.c.id == _FRAMES.c.revision_id)
+    )
+    return [
+        FrameInfo(
+            id=row.id,
+            patient=row.pseudonym,
+            source=row.source,
+            time_s=row.time_s,
+            image=f"{store.root}/{row.image}",
+            width=row.width,
+            height=row.height,
+            state=row.state,
+            split=row.side,
+            flags=row.flags.split() + [HELD_FLAG] * row.held + ["unusable"] * bool(row.unusable),
+            chosen_by=row.chosen_by,
+            revision=row.revision_id,
+        )
+        for row in connection.execute(query.where(*conditions).order_by(*TIME_ORDER))
+    ]
+
+
+def log(store: Store, frame: str) -> FrameLog:
+    """Everything that has happened to a frame, the oldest first. The start of its id will do."""
+    with store.reading() as connection:
+        frame_id = find_frame(connection, frame)
+        (info,) = describe_frames(store, connection, _FRAMES.c.id == frame_id)
+        return FrameLog(info, sorted(_history(connection, frame_id), key=lambda entry: entry.at))
+
+
+def _history(connection: Connection, frame_id: str) -> Iterator[LogEntry]:
+    names = {person.id: person.name for person in read_team(connection).values()}
+    classes, execute = read_classes(connection), connection.execute
+    for row in execute(select(revisions).where(revisions.c.frame_id == frame_id)):
+        drawn = [classes.name_of(int(key)) for key in row.areas if int(key) != BACKGROUND]
+        detail = "unusable frame" if row.unusable else ", ".join(drawn) or "nothing to label"
+        detail += "".join(f" #{tag}" for tag in row.tags)
+        who = names.get(row.person_id)
+        yield LogEntry(row.created_at, "revision", who, row.id, None, row.channel, detail)
+    for row in execute(select(verdicts).join(revisions).where(revisions.c.frame_id == frame_id)):
+        given = (row.revision_id, row.tier, row.channel, row.comment)
+        yield LogEntry(row.created_at, row.decision, names[row.person_id], *given)
+    for row in execute(select(events).where(events.c.frame_id == frame_id)):
+        yield LogEntry(row.created_at, row.kind, names.get(row.person_id), detail=row.comment)
+    asked = assignments.c.frame_id == frame_id
+    for row in execute(select(assignments).where(asked)):
+        handed = (row.base_revision_id, row.tier, None, f"round {row.round}")
+        yield LogEntry(row.created_at, "assigned", names[row.person_id], *handed)
+    doubtful = select(answers, assignments.c.person_id, assignments.c.tier).join(assignments)
+    for row in execute(doubtful.where(asked, answers.c.doubt.is_not(None))):
+        detail = f"answer {row.id} ({row.resolution or 'unresolved'}): {row.doubt}"
+        who = names[row.person_id]
+        yield LogEntry(row.created_at, "set aside", who, None, row.tier, row.channel, detail)

@@ -1,0 +1,166 @@
+"""Packs: a person's queue as a LabelMe folder, and reading their answers from it."""
+
+import re
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from sqlalchemy import select
+
+from lapdata.domain.classes import ClassSet
+from lapdata.domain.errors import InputError, UsageError
+from lapdata.domain.review import Channel, Decision, Person, Tier
+from lapdata.domain.shapes import Annotation
+from lapdata.formats.annotated import AnnotatedImage
+from lapdata.formats.labelme import encode_labelme
+from lapdata.store.reviews import find_person, read_annotations
+from lapdata.store.store import Store
+from lapdata.store.tables import assignments
+from lapdata.system.durable import staged_folder, write_whole
+from lapdata.workflows.answers import Answer
+from lapdata.workflows.assigning import assign
+from lapdata.workflows.desk import Desk
+from lapdata.workflows.queues import Task, open_tasks
+
+PACK_KEY = "lapdata"
+
+_NOTHING = "nothing to label"
+_UNCHANGED = "no change needed"
+_UNUSABLE = "unusable frame"
+_TAG = "tag: "
+_REASON = "reject: "
+_REASONS = ("a structure is missing", "an outline is wrong", "a class is wrong")
+
+_INSTRUCTIONS = f"""\
+Open this folder in LabelMe:  labelme . --labels labels.txt
+Save each frame, then send the whole folder back. Earlier comments are in the Flags panel.
+
+To annotate
+  Draw the structures. Later shapes cover earlier ones; __ignore__ marks what cannot be judged.
+  If there are none, tick "{_NOTHING}". If the picture is of no use, tick "{_UNUSABLE}".
+  To send earlier shapes on as they are, tick "{_UNCHANGED}".
+  To ask the reviewer something, write it in a shape's description.
+
+To review or audit
+  Correct the shapes if you wish, then tick "{Decision.APPROVE}".
+  Or tick "{Decision.REJECT}" with a reason: tick one, or write it in a shape's description.
+  A frame with neither tick stays in your queue.
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class PackResult:
+    folder: Path
+    person: str
+    frames: list[str]
+
+
+def pack(store: Store, person: str, out: Path | str | None = None) -> PackResult:
+    """Write a person's queue to a new folder. An empty queue is first filled, as by `assign`."""
+    with store.reading() as connection:
+        who = find_person(connection, person)
+    with store.lock("pack"):
+        return _pack(store, who, out)
+
+
+def _pack(store: Store, who: Person, out: Path | str | None) -> PackResult:
+    folder = _free_folder(store, who) if out is None else Path(out)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} is not empty and may hold somebody's work; name a new folder")
+    theirs = assignments.c.person_id == who.id
+    tasks = open_tasks(store, theirs)
+    if not tasks:
+        assign(store, to=who.name)
+        tasks = open_tasks(store, theirs)
+    if not tasks:
+        raise UsageError(f"no frame is waiting for {who.name}; `lapdata status` shows the queues")
+    classes = store.classes()
+    with staged_folder(folder) as staging:
+        labels = ["__ignore__", "_background_", *(item.name for item in classes.foreground)]
+        write_whole(staging / "labels.txt", "\n".join([*labels, ""]).encode())
+        write_whole(staging / "README.txt", _INSTRUCTIONS.encode())
+        for number, task in enumerate(tasks, 1):
+            image = staging / f"{number:04}_{task.frame}{task.image.suffix}"
+            write_whole(image, task.image.read_bytes())
+            content = _encode(task, image.name, classes, store.settings.tags)
+            write_whole(image.with_suffix(".json"), content)
+    return PackResult(folder, who.name, [task.frame for task in tasks])
+
+
+def _free_folder(store: Store, person: Person) -> Path:
+    stem = re.sub(r"\W+", "-", person.name)
+    return next(f for n in count(1) if not (f := store.root / "packs" / f"{stem}-{n}").exists())
+
+
+def _encode(task: Task, image_name: str, classes: ClassSet, tags: tuple[str, ...]) -> bytes:
+    # LabelMe has no place for a comment, but shows every flag's name beside the picture.
+    remarks, earlier = list(task.remarks), task.base_revision is not None
+    if task.tier is Tier.ANNOTATOR:
+        choices = [_NOTHING, *([_UNCHANGED] if earlier else [])]
+    else:
+        choices = [*map(str, Decision), *(_REASON + reason for reason in _REASONS)]
+    if earlier and not task.base.shapes and not task.base.unusable:
+        remarks.append("The annotator found nothing to label.")
+    if task.settling:
+        remarks.append("It was rejected repeatedly. Please settle it: correct it and approve.")
+    flags = dict.fromkeys([*(f"note: {remark}" for remark in remarks), *choices], False)
+    flags[_UNUSABLE] = task.base.unusable
+    flags |= {_TAG + tag: tag in task.base.tags for tag in (*tags, *sorted(task.base.tags))}
+    ticket = {
+        "assignment": task.assignment,
+        "frame": task.frame,
+        "tier": task.tier,
+        "base_revision": task.base_revision,
+    }
+    size = task.width, task.height
+    return encode_labelme(image_name, *size, task.base.shapes, classes, flags, {PACK_KEY: ticket})
+
+
+def read_answer(desk: Desk, file: AnnotatedImage, by: Person | None) -> Answer | None:
+    """What a pack's file answers, or None if its person has not got to it yet."""
+    ticket = file.extra[PACK_KEY]
+    key = str(ticket.get("assignment")) if isinstance(ticket, dict) else ""
+    asked = desk.connection.execute(select(assignments).where(assignments.c.id == key)).first()
+    if asked is None:
+        raise InputError("is from a pack that this workspace did not write")
+    owner = desk.team[asked.person_id]
+    if by is None or by.id != owner.id:
+        raise InputError(f'is from the pack of {owner.name}; import it with --by "{owner.name}"')
+    frame = desk.frame(asked.frame_id)
+    if frame.id not in file.name or frame.id not in file.source.stem:
+        raise InputError(f"was made for frame {frame.id}, and has been renamed or copied")
+    if (file.width, file.height) != (frame.width, frame.height):
+        raise InputError(f"is {file.width}×{file.height}, not {frame.width}×{frame.height} as sent")
+
+    tags = frozenset(flag.removeprefix(_TAG) for flag in file.flags if flag.startswith(_TAG))
+    annotation = Annotation(file.shapes, tags, _UNUSABLE in file.flags)
+    if asked.tier == Tier.ANNOTATOR:
+        bases = read_annotations(desk.connection, filter(None, [asked.base_revision_id]))
+        base = bases.get(asked.base_revision_id, Annotation())
+        if not _is_annotated(annotation, base, file.flags):
+            return None
+        return Answer(key, Channel.LABELME, annotation, comment="; ".join(file.notes))
+    reasons = sorted(flag.removeprefix(_REASON) for flag in file.flags if flag.startswith(_REASON))
+    approved, rejected = Decision.APPROVE in file.flags, Decision.REJECT in file.flags or reasons
+    comment = "; ".join([*reasons, *file.notes])
+    if approved and rejected:
+        raise InputError("has both approve and reject ticked")
+    if rejected and not comment:
+        raise InputError(
+            "is rejected with no reason; tick one, write it in a shape's description, or run "
+            f'`lapdata review reject {frame.id} --by "{owner.name}" --comment TEXT`'
+        )
+    if not approved and not rejected:
+        return None
+    decision = Decision.APPROVE if approved else Decision.REJECT
+    return Answer(key, Channel.LABELME, annotation, decision, comment)
+
+
+def _is_annotated(annotation: Annotation, base: Annotation, flags: frozenset[str]) -> bool:
+    if _NOTHING in flags and annotation.shapes:
+        raise InputError(f'has shapes, but "{_NOTHING}" is ticked')
+    if _NOTHING in flags or (_UNCHANGED in flags and annotation == base):
+        return True
+    if annotation != base and not annotation.shapes and not annotation.unusable:
+        raise InputError(f'has no shapes; if there are none to draw, tick "{_NOTHING}"')
+    return annotation != base

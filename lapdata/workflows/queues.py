@@ -1,0 +1,98 @@
+"""What each person has waiting, with all that an editor shows beside the frame."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import ColumnElement, Connection, select, union_all
+
+from lapdata.domain.review import Tier
+from lapdata.domain.shapes import Annotation
+from lapdata.store.gate import PASSES_GATE
+from lapdata.store.reviews import TIME_ORDER, among, read_annotations, review_of
+from lapdata.store.store import Store
+from lapdata.store.tables import assignments, events, frames, patients, people, revisions, verdicts
+from lapdata.workflows.desk import IS_OPEN
+
+_REMARK_VERBS = {
+    "reject": "rejected",
+    "approve": "approved",
+    "question": "asked",
+    "reopened": "reopened",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """An open assignment. It holds no source name. `remarks` are the comments so far."""
+
+    assignment: str
+    person_id: int
+    tier: Tier
+    round: int
+    settling: bool
+    frame: str
+    patient: str
+    time_s: float | None
+    image: Path
+    width: int
+    height: int
+    base_revision: int | None
+    base: Annotation
+    remarks: tuple[str, ...]
+
+
+def open_tasks(store: Store, *conditions: ColumnElement[bool]) -> list[Task]:
+    """The open assignments that meet the conditions, a patient at a time in time order."""
+    asked = assignments.c["person_id", "tier", "base_revision_id"]
+    query = (
+        select(frames, patients.c.pseudonym, assignments.c.id.label("assignment"), *asked)
+        .join_from(assignments, frames)
+        .join(patients)
+        .where(IS_OPEN, PASSES_GATE, *conditions)
+        .order_by(*TIME_ORDER)
+    )
+    with store.reading() as connection:
+        rows = connection.execute(query).all()
+        bases = read_annotations(connection, (r.base_revision_id for r in rows if r.revision_id))
+        remarks = _remarks(connection, [row.id for row in rows])
+    return [
+        Task(
+            row.assignment,
+            row.person_id,
+            Tier(row.tier),
+            row.round,
+            review_of(row).settling,
+            row.id,
+            row.pseudonym,
+            row.time_s,
+            store.root / row.image,
+            row.width,
+            row.height,
+            row.base_revision_id,
+            bases.get(row.base_revision_id, Annotation()),
+            tuple(remarks[row.id]),
+        )
+        for row in rows
+    ]
+
+
+def _remarks(connection: Connection, frame_ids: Iterable[str]) -> dict[str, list[str]]:
+    said = verdicts.c["person_id", "decision", "comment", "created_at"]
+    noted = events.c["frame_id", "person_id", "kind", "comment", "created_at"]
+    both = union_all(
+        select(*noted), select(revisions.c.frame_id, *said).join_from(verdicts, revisions)
+    ).subquery()
+    query = (
+        select(both, people.c.name)
+        .outerjoin(people, people.c.id == both.c.person_id)
+        .where(among(both.c.frame_id, frame_ids), both.c.kind.in_(_REMARK_VERBS))
+        .where(both.c.comment != "")
+        .order_by(both.c.created_at)
+    )
+    remarks: dict[str, list[str]] = defaultdict(list)
+    for row in connection.execute(query):
+        who = row.name or "The researcher"
+        remarks[row.frame_id].append(f"{who} {_REMARK_VERBS[row.kind]}: {row.comment}")
+    return remarks

@@ -1,0 +1,126 @@
+"""The record of runs: which patients and revisions each one used."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from sqlalchemy import insert, literal, select, update
+
+from lapdata.domain.errors import UsageError, did_you_mean
+from lapdata.domain.examples import Example
+from lapdata.store.gate import PASSES_GATE
+from lapdata.store.reviews import TIME_ORDER, among
+from lapdata.store.store import Store, now
+from lapdata.store.tables import (
+    AnyRow,
+    frames,
+    patients,
+    revisions,
+    run_patients,
+    run_revisions,
+    runs,
+)
+from lapdata.workflows.examples import REVISED_FRAMES, examples_of
+from lapdata.workflows.links import linked_groups
+
+Use = Literal["fitted", "tuned"]
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    id: int
+    name: str
+    recipe: str
+    seed: int
+    parent_id: int | None
+    finished: bool
+    folder: Path
+
+
+def list_runs(store: Store) -> list[Run]:
+    """Every run, finished or not, the oldest first."""
+    with store.reading() as connection:
+        return [_run(store, row) for row in connection.execute(select(runs).order_by(runs.c.id))]
+
+
+def find_run(store: Store, name: str | None) -> Run:
+    """The finished run with this name, or else the latest."""
+    known = list_runs(store)
+    fitting = [run for run in known if run.name == name or (name is None and run.finished)]
+    if not fitting and name is not None and known:
+        raise UsageError(f'there is no run "{name}"{did_you_mean(name, (r.name for r in known))}')
+    if not fitting:
+        raise UsageError("there is no finished run yet; make one with `lapdata train`")
+    if not fitting[-1].finished:
+        raise UsageError(f'run "{name}" is not finished; `lapdata train --name {name}` resumes it')
+    return fitting[-1]
+
+
+def begin_run(
+    store: Store,
+    name: str,
+    recipe: str,
+    seed: int,
+    fitted: Sequence[Example],
+    tuned: Sequence[Example],
+    parent: Run | None = None,
+) -> Run:
+    """Record a run before any fitting, so that no checkpoint exists without its patients."""
+    if not re.fullmatch(r"\w[\w.\-]{0,63}", name):
+        raise UsageError("a run's name is up to 64 letters, digits, dots, hyphens and underscores")
+    with store.writing() as connection:
+        # Some disks do not tell folders apart by their case.
+        if name.casefold() in map(str.casefold, connection.scalars(select(runs.c.name))):
+            raise UsageError(f'there is already a run "{name}"; give another --name')
+        new = {"name": name, "recipe": recipe, "seed": seed, "parent_id": parent and parent.id}
+        added = insert(runs).values(new | {"created_at": now()}).returning(runs)
+        run = _run(store, connection.execute(added).one())
+        for use, examples in (("fitted", fitted), ("tuned", tuned)):
+            used = among(revisions.c.id, (example.revision for example in examples))
+            theirs = select(literal(run.id), revisions.c.id, literal(use)).where(used)
+            connection.execute(insert(run_revisions).from_select(run_revisions.c.keys(), theirs))
+            whose = select(literal(run.id), frames.c.patient_id, literal(use)).distinct()
+            whose = whose.join(revisions, revisions.c.frame_id == frames.c.id).where(used)
+            connection.execute(insert(run_patients).from_select(run_patients.c.keys(), whose))
+    return run
+
+
+def finish_run(store: Store, run: Run) -> None:
+    """Call this once the run's files are durable."""
+    with store.writing() as connection:
+        connection.execute(update(runs).where(runs.c.id == run.id), {"finished_at": now()})
+
+
+def run_examples(store: Store, run: Run, use: Use) -> list[Example]:
+    """The revisions that a run began with, for resuming it, less any frame held since."""
+    query = (
+        REVISED_FRAMES.join(revisions, revisions.c.frame_id == frames.c.id)
+        .join(run_revisions, run_revisions.c.revision_id == revisions.c.id)
+        .where(run_revisions.c.run_id == run.id, run_revisions.c.use == use, PASSES_GATE)
+    )
+    with store.reading() as connection:
+        rows = connection.execute(query.order_by(*TIME_ORDER)).all()
+    return examples_of(store, rows)
+
+
+def used_patients(store: Store, run: Run, use: Use) -> set[str]:
+    """Pseudonyms that this run, or one it started from, used; and of all linked to those."""
+    by_id = {known.id: known for known in list_runs(store)}
+    lineage = [run.id]
+    while (parent := by_id[lineage[-1]].parent_id) is not None:
+        lineage.append(parent)
+    theirs = (run_patients.c.run_id.in_(lineage), run_patients.c.use == use)
+    with store.reading() as connection:
+        used = set(connection.scalars(select(run_patients.c.patient_id).where(*theirs)))
+        used = used.union(*(group for group in linked_groups(connection) if group & used))
+        return set(
+            connection.scalars(select(patients.c.pseudonym).where(among(patients.c.id, used)))
+        )
+
+
+def _run(store: Store, row: AnyRow) -> Run:
+    folder = store.root / "runs" / row.name
+    finished = row.finished_at is not None
+    return Run(row.id, row.name, row.recipe, row.seed, row.parent_id, finished, folder)

@@ -1,0 +1,95 @@
+"""`status`: where the work stands, and what to do next."""
+
+from dataclasses import dataclass, replace
+
+from sqlalchemy import ColumnElement, FromClause, func, select, true
+
+from lapdata.domain.review import STATE_OF_TIER, State, Tier
+from lapdata.store.gate import PASSES_GATE
+from lapdata.store.reviews import read_team
+from lapdata.store.store import Store
+from lapdata.store.tables import answers, assignments, frames, releases, revisions, runs, videos
+from lapdata.workflows.answers import IS_ASIDE
+from lapdata.workflows.desk import IS_OPEN
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    person: str
+    tier: Tier
+    waiting: int
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """`unusable` frames are among the approved ones, and `held` frames among those of any state."""
+
+    protocol: str
+    patients: int
+    videos: int
+    frames: int
+    states: dict[State, int]
+    held: int
+    unusable: int
+    queues: list[Queue]
+    aside: int
+    runs: int
+    releases: int
+    next_step: str = ""
+
+
+def status(store: Store) -> Status:
+    """Counts of frames by state, each person's queue, and the sensible next step."""
+    protocol = store.protocol()
+    with store.reading() as connection:
+
+        def count(rows: FromClause, *conditions: ColumnElement[bool]) -> int:
+            return connection.scalar(select(func.count()).select_from(rows).where(*conditions)) or 0
+
+        # One pass over an index answers every count of frames.
+        kind = (frames.c.state, PASSES_GATE, frames.c.patient_id)
+        grouped = select(*kind, func.count()).group_by(frames.c.state, frames.c.held, kind[2])
+        groups = connection.execute(grouped).all()
+        queue = assignments.c["person_id", "tier"]
+        lengths = select(*queue, func.count()).where(IS_OPEN).group_by(*queue)
+        waiting = {(row[0], row[1]): row[2] for row in connection.execute(lengths)}
+        latest = revisions.join(frames, frames.c.revision_id == revisions.c.id)
+        found = Status(
+            protocol=protocol.name,
+            patients=len({row.patient_id for row in groups}),
+            videos=count(videos),
+            frames=sum(row[3] for row in groups),
+            states={state: sum(row[3] for row in groups if row[0] == state) for state in State},
+            held=sum(row[3] for row in groups if not row[1]),
+            unusable=count(
+                latest, revisions.c.unusable == true(), frames.c.state == State.APPROVED
+            ),
+            queues=[
+                Queue(person.name, tier, waiting.get((person.id, tier), 0))
+                for tier in Tier
+                for person in read_team(connection).values()
+                if person.active and tier in person.roles
+            ],
+            aside=count(answers, IS_ASIDE),
+            runs=count(runs, runs.c.finished_at.is_not(None)),
+            releases=count(releases),
+        )
+    return replace(found, next_step=_next_step(found, (Tier.ANNOTATOR, *protocol.reviewers)))
+
+
+def _next_step(found: Status, tiers: tuple[Tier, ...]) -> str:
+    approved = found.states[State.APPROVED]
+    if not found.frames:
+        return "lapdata ingest VIDEOS"
+    if found.aside:
+        return "lapdata review aside"
+    if approved == found.frames:
+        return "lapdata export" if found.runs else "lapdata train, or lapdata export"
+    for tier in Tier:
+        needed = tier in tiers or found.states[STATE_OF_TIER[tier]]
+        if needed and not any(queue.tier is tier for queue in found.queues):
+            return f"lapdata team add NAME --role {tier}"
+    longest = max(found.queues, key=lambda queue: queue.waiting)
+    if longest.waiting:
+        return f'lapdata review serve, or lapdata review pack "{longest.person}"'
+    return "lapdata review assign" + (", or lapdata train" if approved else "")

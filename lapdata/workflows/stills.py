@@ -1,0 +1,116 @@
+"""Taking a picture into the workspace as a frame, once."""
+
+import hashlib
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, insert, select, update
+
+from lapdata.domain.errors import LapdataError
+from lapdata.domain.patients import Placement, name_key
+from lapdata.formats.images import clean_image
+from lapdata.store.tables import AnyRow, frames
+from lapdata.system.durable import sync_folder, write_whole
+from lapdata.video.quality import picture_flags
+from lapdata.workflows.links import UNINFORMATIVE_FLAGS
+
+_SPARE_BYTES = 200 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Still:
+    """A picture that is stored, upright and without metadata. `image` is from the workspace."""
+
+    source: str
+    image: str
+    sha256: str
+    width: int
+    height: int
+    flags: tuple[str, ...]
+
+    @property
+    def informative(self) -> bool:
+        return set(self.flags).isdisjoint(UNINFORMATIVE_FLAGS)
+
+
+def require_room(root: Path, needed: int) -> None:
+    free = shutil.disk_usage(root).free
+    if needed and needed + _SPARE_BYTES > free:
+        raise LapdataError(
+            f"the frames need about {(needed + _SPARE_BYTES) / 1e9:.1f} GB, and the disk of {root} "
+            f"has {free / 1e9:.1f} GB free; free some, lower --fps or give segments in --patients"
+        )
+
+
+def store_still(root: Path, source: Path | bytes, name: str) -> Still:
+    clean = clean_image(source)
+    sha256 = hashlib.sha256(clean.content).hexdigest()
+    image = f"frames/stills/{sha256[:2]}/{sha256[:32]}{clean.suffix}"
+    if not (root / image).exists():
+        write_whole(root / image, clean.content)
+    height, width = clean.picture.shape[:2]
+    return Still(name, image, sha256, width, height, picture_flags(clean.picture))
+
+
+def sync_frames(root: Path, images: Iterable[str]) -> None:
+    """Make pictures' names durable, with the folders above them, before rows refer to them."""
+    for folder in {parent for image in images for parent in Path(image).parents}:
+        sync_folder(root / folder)
+
+
+def frames_showing(connection: Connection, still: Still) -> list[AnyRow]:
+    """The frames with exactly this picture; those of the same name first."""
+    same = select(frames).where(frames.c.sha256 == still.sha256)
+    return list(connection.execute(same.order_by(frames.c.source != still.source, frames.c.id)))
+
+
+class StillBatch:
+    """Matches one command's pictures to frames. Two of its files never share a frame."""
+
+    def __init__(self, chosen_by: str) -> None:
+        self._chosen_by = chosen_by
+        self._claimed: set[str] = set()
+
+    def claim(self, candidates: Iterable[AnyRow]) -> AnyRow | None:
+        frame = next((row for row in candidates if row.id not in self._claimed), None)
+        if frame is not None:
+            self._claimed.add(frame.id)
+        return frame
+
+    def add(
+        self, connection: Connection, still: Still, patient_id: int, placement: Placement
+    ) -> str:
+        twins = len(frames_showing(connection, still))
+        frame_id = hashlib.sha256(f"{still.sha256}/{twins}".encode()).hexdigest()[:16]
+        row = {
+            "id": frame_id,
+            "patient_id": patient_id,
+            "source": still.source,
+            "image": still.image,
+            "sha256": still.sha256,
+            "width": still.width,
+            "height": still.height,
+            "chosen_by": self._chosen_by,
+            "flags": " ".join(still.flags),
+        }
+        connection.execute(insert(frames), row | _position(placement))
+        self._claimed.add(frame_id)
+        return frame_id
+
+
+def reposition(connection: Connection, frame: AnyRow, placement: Placement) -> None:
+    """Follow a CSV that now places a known still in a sequence."""
+    if frame.video_id is None and (placement.sequence or placement.time_s is not None):
+        connection.execute(update(frames).where(frames.c.id == frame.id), _position(placement))
+
+
+def _position(placement: Placement) -> dict[str, Any]:
+    sequence = ""
+    if placement.sequence or placement.time_s is not None:
+        # Hashed, since a sequence's name is a source name.
+        names = (placement.centre, placement.patient, placement.sequence or "")
+        sequence = hashlib.sha256(repr([name_key(n) for n in names]).encode()).hexdigest()[:16]
+    return {"sequence": sequence, "time_s": placement.time_s}

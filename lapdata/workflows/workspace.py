@@ -1,0 +1,79 @@
+"""The public face of lapdata: each command is one method, written in a module of its own."""
+
+from pathlib import Path
+from typing import Self
+
+from lapdata.domain.errors import UsageError
+from lapdata.domain.presets import DEFAULT_PRESET, preset_classes
+from lapdata.formats.class_list import read_class_list
+from lapdata.store.settings import SETTINGS_FILE
+from lapdata.store.store import Store, find_root
+from lapdata.workflows.answers import aside, resolve
+from lapdata.workflows.assigning import assign
+from lapdata.workflows.classes import add_class, rename_class
+from lapdata.workflows.export import export
+from lapdata.workflows.holds import hold, release
+from lapdata.workflows.importing import import_annotations
+from lapdata.workflows.ingest import ingest
+from lapdata.workflows.listing import frames, log
+from lapdata.workflows.packs import pack
+from lapdata.workflows.patients import move, patients
+from lapdata.workflows.runs import list_runs
+from lapdata.workflows.status import status
+from lapdata.workflows.team import add_person, remove_person, team
+from lapdata.workflows.verdicts import approve, reject, reopen
+
+
+class Workspace(Store):
+    """Get one from `Workspace.init` or `Workspace.open`."""
+
+    @classmethod
+    def init(
+        cls,
+        folder: Path | str = ".",
+        *,
+        preset: str | None = None,
+        classes: Path | str | None = None,
+        encoding: str | None = None,
+    ) -> Self:
+        """Make a workspace with a preset's classes (default: liver) or those of a file."""
+        if preset is not None and classes is not None:
+            raise UsageError("give either --preset or --classes, not both")
+        if classes is not None:
+            return cls._create(Path(folder), read_class_list(Path(classes), encoding))
+        return cls._create(Path(folder), preset_classes(preset or DEFAULT_PRESET))
+
+    @classmethod
+    def open_or_init(cls, folder: Path | str | None = None) -> Self:
+        """As `open`, but make a workspace with the default classes if there is none."""
+        root = Path(folder) if folder is not None else find_root(Path.cwd()) or Path.cwd()
+        return cls.open(root) if (root / SETTINGS_FILE).exists() else cls.init(root)
+
+    add_class = add_class
+    rename_class = rename_class
+
+    ingest = ingest
+    import_annotations = import_annotations
+    move = move
+    patients = patients
+    hold = hold
+    release = release
+
+    status = status
+    frames = frames
+    log = log
+
+    add_person = add_person
+    remove_person = remove_person
+    team = team
+
+    assign = assign
+    pack = pack
+    approve = approve
+    reject = reject
+    reopen = reopen
+    aside = aside
+    resolve = resolve
+
+    runs = list_runs
+    export = export

@@ -1,0 +1,287 @@
+"""The first format."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "classes",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("colour", sa.Text(), nullable=False),
+        sa.Column("aliases", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_classes"),
+    )
+    op.create_table(
+        "patients",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("pseudonym", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("name_key", sa.Text(), nullable=False),
+        sa.Column("centre", sa.Text(), nullable=False),
+        sa.Column("centre_key", sa.Text(), nullable=False),
+        sa.Column("procedure", sa.Text(), nullable=False),
+        sa.Column("side", sa.Text(), nullable=True),
+        sa.Column("side_fixed", sa.Boolean(), nullable=False),
+        sa.Column("side_reason", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name="pk_patients"),
+        sa.UniqueConstraint("name_key", "centre_key", name="uq_patients_name_key_centre_key"),
+        sa.UniqueConstraint("pseudonym", name="uq_patients_pseudonym"),
+    )
+    op.create_table(
+        "people",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("name_key", sa.Text(), nullable=False),
+        sa.Column("roles", sa.JSON(), nullable=False),
+        sa.Column("active", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_people"),
+        sa.UniqueConstraint("name_key", name="uq_people_name_key"),
+    )
+    op.create_table(
+        "releases",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Text(), nullable=False),
+        sa.Column("options", sa.JSON(), nullable=False),
+        sa.Column("checksums", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_releases"),
+    )
+    op.create_table(
+        "runs",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("recipe", sa.Text(), nullable=False),
+        sa.Column("seed", sa.Integer(), nullable=False),
+        sa.Column("parent_id", sa.Integer(), nullable=True),
+        sa.Column("created_at", sa.Text(), nullable=False),
+        sa.Column("finished_at", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["parent_id"], ["runs.id"], name="fk_runs_parent_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_runs"),
+        sa.UniqueConstraint("name", name="uq_runs_name"),
+    )
+    op.create_table(
+        "patient_links",
+        sa.Column("first_id", sa.Integer(), nullable=False),
+        sa.Column("second_id", sa.Integer(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["first_id"], ["patients.id"], name="fk_patient_links_first_id"),
+        sa.ForeignKeyConstraint(["second_id"], ["patients.id"], name="fk_patient_links_second_id"),
+        sa.PrimaryKeyConstraint("first_id", "second_id", name="pk_patient_links"),
+    )
+    op.create_table(
+        "run_patients",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("patient_id", sa.Integer(), nullable=False),
+        sa.Column("use", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["patient_id"], ["patients.id"], name="fk_run_patients_patient_id"),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="fk_run_patients_run_id"),
+        sa.PrimaryKeyConstraint("run_id", "patient_id", "use", name="pk_run_patients"),
+    )
+    op.create_table(
+        "videos",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("patient_id", sa.Integer(), nullable=False),
+        sa.Column("path", sa.Text(), nullable=False),
+        sa.Column("stamp", sa.Text(), nullable=False),
+        sa.Column("duration_s", sa.Float(), nullable=False),
+        sa.Column("recorded_at", sa.Text(), nullable=True),
+        sa.Column("first_print", sa.LargeBinary(), nullable=True),
+        sa.Column("last_print", sa.LargeBinary(), nullable=True),
+        sa.Column("segments", sa.JSON(), nullable=False),
+        sa.Column("samplings", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["patient_id"], ["patients.id"], name="fk_videos_patient_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_videos"),
+    )
+    op.create_index("ix_videos_patient_id", "videos", ["patient_id"])
+
+    op.create_table(
+        "frames",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("patient_id", sa.Integer(), nullable=False),
+        sa.Column("video_id", sa.Text(), nullable=True),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("sequence", sa.Text(), nullable=False),
+        sa.Column("time_s", sa.Float(), nullable=True),
+        sa.Column("image", sa.Text(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("width", sa.Integer(), nullable=False),
+        sa.Column("height", sa.Integer(), nullable=False),
+        sa.Column("chosen_by", sa.Text(), nullable=False),
+        sa.Column("flags", sa.Text(), nullable=False),
+        sa.Column("held", sa.Boolean(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("round", sa.Integer(), nullable=False),
+        sa.Column("revision_id", sa.Integer(), nullable=True),
+        sa.Column("review", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["patient_id"], ["patients.id"], name="fk_frames_patient_id"),
+        sa.ForeignKeyConstraint(["revision_id"], ["revisions.id"], name="fk_frames_revision_id"),
+        sa.ForeignKeyConstraint(["video_id"], ["videos.id"], name="fk_frames_video_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_frames"),
+    )
+    op.create_index(
+        "ix_frames_annotated",
+        "frames",
+        ["revision_id"],
+        sqlite_where=sa.text("revision_id IS NOT NULL"),
+    )
+    op.create_index(
+        "ix_frames_patient_id_sequence_time_s_source",
+        "frames",
+        ["patient_id", "sequence", "time_s", "source"],
+    )
+    op.create_index("ix_frames_sha256", "frames", ["sha256"])
+    op.create_index("ix_frames_state_held_patient_id", "frames", ["state", "held", "patient_id"])
+    op.create_index("ix_frames_video_id", "frames", ["video_id"])
+
+    op.create_table(
+        "assignments",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("frame_id", sa.Text(), nullable=False),
+        sa.Column("person_id", sa.Integer(), nullable=False),
+        sa.Column("tier", sa.Text(), nullable=False),
+        sa.Column("round", sa.Integer(), nullable=False),
+        sa.Column("base_revision_id", sa.Integer(), nullable=True),
+        sa.Column("looked_for", sa.JSON(), nullable=False),
+        sa.Column("created_at", sa.Text(), nullable=False),
+        sa.Column("closed_at", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["base_revision_id"], ["revisions.id"], name="fk_assignments_base_revision_id"
+        ),
+        sa.ForeignKeyConstraint(["frame_id"], ["frames.id"], name="fk_assignments_frame_id"),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name="fk_assignments_person_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_assignments"),
+    )
+    op.create_index("ix_assignments_frame_id", "assignments", ["frame_id"])
+    op.create_index(
+        "ix_assignments_open",
+        "assignments",
+        ["frame_id"],
+        unique=True,
+        sqlite_where=sa.text("closed_at IS NULL"),
+    )
+    op.create_index(
+        "ix_assignments_queue",
+        "assignments",
+        ["person_id", "tier"],
+        sqlite_where=sa.text("closed_at IS NULL"),
+    )
+
+    op.create_table(
+        "events",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("frame_id", sa.Text(), nullable=False),
+        sa.Column("person_id", sa.Integer(), nullable=True),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("comment", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["frame_id"], ["frames.id"], name="fk_events_frame_id"),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name="fk_events_person_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_events"),
+    )
+    op.create_index("ix_events_frame_id", "events", ["frame_id"])
+
+    op.create_table(
+        "answers",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("assignment_id", sa.Text(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("channel", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Text(), nullable=False),
+        sa.Column("seconds", sa.Float(), nullable=True),
+        sa.Column("doubt", sa.Text(), nullable=True),
+        sa.Column("resolution", sa.Text(), nullable=True),
+        sa.Column("content", sa.JSON(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["assignment_id"], ["assignments.id"], name="fk_answers_assignment_id"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_answers"),
+        sa.UniqueConstraint("assignment_id", "digest", name="uq_answers_assignment_id_digest"),
+    )
+    op.create_index(
+        "ix_answers_aside",
+        "answers",
+        ["id"],
+        sqlite_where=sa.text("doubt IS NOT NULL AND resolution IS NULL"),
+    )
+
+    op.create_table(
+        "revisions",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("frame_id", sa.Text(), nullable=False),
+        sa.Column("parent_id", sa.Integer(), nullable=True),
+        sa.Column("person_id", sa.Integer(), nullable=True),
+        sa.Column("assignment_id", sa.Text(), nullable=True),
+        sa.Column("channel", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Text(), nullable=False),
+        sa.Column("looked_for", sa.JSON(), nullable=False),
+        sa.Column("areas", sa.JSON(), nullable=False),
+        sa.Column("tags", sa.JSON(), nullable=False),
+        sa.Column("unusable", sa.Boolean(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("shapes", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["assignment_id"], ["assignments.id"], name="fk_revisions_assignment_id"
+        ),
+        sa.ForeignKeyConstraint(["frame_id"], ["frames.id"], name="fk_revisions_frame_id"),
+        sa.ForeignKeyConstraint(["parent_id"], ["revisions.id"], name="fk_revisions_parent_id"),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name="fk_revisions_person_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_revisions"),
+    )
+    op.create_index("ix_revisions_frame_id", "revisions", ["frame_id"])
+
+    op.create_table(
+        "release_revisions",
+        sa.Column("release_id", sa.Text(), nullable=False),
+        sa.Column("revision_id", sa.Integer(), nullable=False),
+        sa.Column("pseudonym", sa.Text(), nullable=False),
+        sa.Column("side", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["release_id"], ["releases.id"], name="fk_release_revisions_release_id"
+        ),
+        sa.ForeignKeyConstraint(
+            ["revision_id"], ["revisions.id"], name="fk_release_revisions_revision_id"
+        ),
+        sa.PrimaryKeyConstraint("release_id", "revision_id", name="pk_release_revisions"),
+    )
+    op.create_table(
+        "run_revisions",
+        sa.Column("run_id", sa.Integer(), nullable=False),
+        sa.Column("revision_id", sa.Integer(), nullable=False),
+        sa.Column("use", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["revision_id"], ["revisions.id"], name="fk_run_revisions_revision_id"
+        ),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="fk_run_revisions_run_id"),
+        sa.PrimaryKeyConstraint("run_id", "revision_id", name="pk_run_revisions"),
+    )
+    op.create_table(
+        "verdicts",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("revision_id", sa.Integer(), nullable=False),
+        sa.Column("person_id", sa.Integer(), nullable=False),
+        sa.Column("assignment_id", sa.Text(), nullable=True),
+        sa.Column("tier", sa.Text(), nullable=False),
+        sa.Column("decision", sa.Text(), nullable=False),
+        sa.Column("comment", sa.Text(), nullable=False),
+        sa.Column("channel", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["assignment_id"], ["assignments.id"], name="fk_verdicts_assignment_id"
+        ),
+        sa.ForeignKeyConstraint(["person_id"], ["people.id"], name="fk_verdicts_person_id"),
+        sa.ForeignKeyConstraint(["revision_id"], ["revisions.id"], name="fk_verdicts_revision_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_verdicts"),
+    )
+    op.create_index("ix_verdicts_revision_id", "verdicts", ["revision_id"])
+
+    # A migration that rebuilds one of these tables drops its triggers and must make them again.
+    for table in ("revisions", "verdicts"):
+        for change in ("update", "delete"):
+            op.execute(
+                f"CREATE TRIGGER {table}_no_{change} BEFORE {change} ON {table} "
+                f"BEGIN SELECT RAISE(ABORT, '{table} are append-only'); END"
+            )
