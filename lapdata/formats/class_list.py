@@ -5,21 +5,19 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from lapdata.domain.classes import IGNORE_NAME, ClassSet, label_key
-from lapdata.domain.errors import InputError, naming
+from lapdata.domain.errors import InputError
 from lapdata.formats.text import read_text
 
 _BACKGROUND_NAME = re.compile(
-    "(0|black)?(background|bg|bkg|void|none|nothing|other|unlabell?ed|unannotated|0"
-    "|hintergrund|fond|fondo|fundo|sfondo|arrièreplan|achtergrond|背景|배경|фон)"
-    "|.*background.*"
+    ".*background.*|bg|bkg|bkgd|void|none|nothing|others?|unknown|unlabell?ed|unannotated|0"
+    "|hintergrund|fond|fondo|fundo|sfondo|arrièreplan|achtergrond|背景|배경|фон"
 )
 
 
 def read_class_list(path: Path, encoding: str | None = None) -> ClassSet:
-    """Empty lines and lines that start with # are passed over. Errors name the file."""
-    with naming(path):
-        lines = (line.strip() for line in read_text(path, encoding).splitlines())
-        return classes_from_names(line for line in lines if line and not line.startswith("#"))
+    """Empty lines and lines that start with # are passed over."""
+    lines = (line.strip() for line in read_text(path, encoding).splitlines())
+    return classes_from_names(line for line in lines if line and not line.startswith("#"))
 
 
 def classes_from_names(names: Iterable[str]) -> ClassSet:
@@ -33,6 +31,6 @@ def classes_from_names(names: Iterable[str]) -> ClassSet:
     if not _BACKGROUND_NAME.fullmatch(label_key(listed[0])):
         raise InputError(
             f'the first name, "{listed[0]}", would become class 0, the background; '
-            'make "background" the first line'
+            'put "background" before it, or in its place if that is what it means'
         )
     return ClassSet.from_names(listed)

@@ -108,7 +108,10 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
     # A TIFF has no such entry: Pillow turns those itself.
     if "exif" not in image.info:
         return None
-    return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    try:
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, struct.error):  # Viewers show a picture with damaged EXIF as stored.
+        return None
 
 
 def _rgb(image: Image.Image, turn: Image.Transpose | None) -> Picture:

@@ -1,9 +1,10 @@
 """JSON files that other programs wrote."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json
 
 from lapdata.domain.errors import InputError
 from lapdata.formats.text import read_text
@@ -16,9 +17,7 @@ def read_json(path: Path, encoding: str | None = None) -> Any:
         raise InputError(f"is too large: the limit for JSON is {MAX_JSON_BYTES >> 20} MB")
     text = read_text(path, encoding)
     try:
-        return json.loads(text)
-    except RecursionError as error:
-        raise InputError("is nested too deeply to be an annotation file") from error
+        return from_json(text)  # Refuses nesting past 200 levels.
     except ValueError as error:
         raise InputError(f"is not valid JSON: {error}" if text.strip() else "is empty") from error
 

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -128,7 +129,7 @@ def _size(image: Path | bytes | None, name: str, stated: _StatedSize) -> tuple[i
 
 
 def _embedded_picture(text: Any, stated: _StatedSize) -> bytes:
-    """LabelMe turns a picture before embedding it, and shows embedded pixels as they are."""
+    """LabelMe shows embedded pixels as they are stored; only a stated size can overrule that."""
     content = decode_base64(text)
     stored = unturned(content)
     if stored is not content and picture_size(stored) != stated == picture_size(content):
@@ -137,23 +138,28 @@ def _embedded_picture(text: Any, stated: _StatedSize) -> bytes:
 
 
 def _find_picture(source: Path, written: PureWindowsPath, root: Path) -> Path | None:
-    reach = root.resolve().parent
     for candidate in _candidates(source, written, root):
-        if os.path.isfile(candidate) and candidate.resolve().is_relative_to(reach):  # noqa: PTH113
-            return candidate
+        # The spelling is checked first, so that a path to elsewhere is not even looked up.
+        picture = Path(os.path.normpath(candidate))
+        with suppress(OSError, ValueError):
+            if _within_reach(picture, root, os.path.abspath) and picture.is_file():
+                return picture if _within_reach(picture, root, os.path.realpath) else None
     return None
 
 
+def _within_reach(file: Path, root: Path, locate: Callable[[Path], str]) -> bool:
+    return Path(locate(file)).is_relative_to(Path(locate(root)).parent)
+
+
 def _candidates(source: Path, written: PureWindowsPath, root: Path) -> Iterator[Path]:
-    """Where LabelMe would look, then where the picture ends up when folders are moved about."""
-    folder = source.parent
-    if written.suffix.lower() in IMAGE_SUFFIXES:
+    """Where LabelMe would look, then where the picture ends up when files are moved or renamed."""
+    folder, suffixes = source.parent, IMAGE_SUFFIXES & {written.suffix.lower()}
+    if suffixes:
         yield folder / written.as_posix()
-        yield from with_stem(folder, written.stem, {written.suffix.lower()})
-        for base in (folder / "..", root):
-            yield base / written.as_posix()
-            if written.anchor:
-                yield base / written.parent.name / written.name
-    namesakes = with_stem(folder, source.stem, IMAGE_SUFFIXES)
-    if len(namesakes) == 1:
-        yield namesakes[0]
+        if written.anchor:
+            yield folder / ".." / written.parent.name / written.name
+        elif len(written.parts) > 1 and ".." not in written.parts:
+            yield from (base / written.as_posix() for base in (folder / "..", root))
+    for stem in (written.stem, source.stem):
+        if len(beside := with_stem(folder, stem, suffixes or IMAGE_SUFFIXES)) == 1:
+            yield beside[0]

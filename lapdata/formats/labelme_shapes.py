@@ -1,8 +1,9 @@
 """One entry of a LabelMe file's `shapes`, read and written."""
 
-import base64
 import re
 from typing import Any
+
+import pybase64
 
 from lapdata.domain.classes import IGNORE, ClassSet
 from lapdata.domain.errors import InputError, did_you_mean, naming
@@ -62,15 +63,15 @@ def encode_shape(shape: Shape, classes: ClassSet) -> dict[str, Any]:
         "description": "",
         "shape_type": shape.kind,
         "flags": {},
-        "mask": None if shape.png is None else base64.b64encode(shape.png).decode("ascii"),
+        "mask": None if shape.png is None else pybase64.b64encode(shape.png).decode("ascii"),
     }
 
 
 def decode_base64(text: Any) -> bytes:
     try:
         # Web tools put "data:image/png;base64," in front.
-        return base64.b64decode(text[text.find(",", 0, 64) + 1 :])
-    except (AttributeError, ValueError) as error:
+        return pybase64.b64decode(text[text.find(",", 0, 64) + 1 :])
+    except (AttributeError, TypeError, ValueError) as error:
         raise InputError("is not a picture in base64") from error
 
 

@@ -27,18 +27,18 @@ def mask_sources(path: Path, files: list[Path]) -> list[Path]:
         and (side := _side(file))
         and (file == path or side.is_relative_to(path))
     ]
-    return [file for file in inside if is_mask(file) or file == path or not _partners(file)]
+    return [file for file in inside if _is_mask(file) or file == path or not _partners(file)]
 
 
-def is_mask(file: Path) -> bool:
-    return (side := _side(file)) is not None and side.name.lower() == "masks"
+def is_paired_mask(file: Path) -> bool:
+    return _is_mask(file) and bool(_partners(file))
 
 
 def read_mask_pair(
     source: Path, classes: ClassSet, root: Path, encoding: str | None
 ) -> list[AnnotatedImage]:
     partners = _partners(source)
-    if not is_mask(source):
+    if not _is_mask(source):
         expected = f"masks/{source.stem}.png"
         raise InputError("is an image; name its mask" if partners else f"has no mask ({expected})")
     if not partners:
@@ -47,7 +47,7 @@ def read_mask_pair(
         raise InputError(f"fits several images: {', '.join(file.name for file in partners)}")
     image = partners[0]
     if len(masks := _partners(image)) > 1:
-        raise InputError(f"is one of several masks for {image.name}: {masks[0].stem}.*")
+        raise InputError(f"is one of {len(masks)} masks for {image.name}")
     mask = read_mask(source)
     with naming(f"its image {image.name}"):
         width, height = picture_size(image)
@@ -71,22 +71,26 @@ def _check_values(mask: Mask, classes: ClassSet, source: Path) -> None:
         )
     if IGNORE in values and values <= _NO_CLASS:
         folder = (_side(source) or source.parent).absolute()
-        if not _holds_a_class(folder, folder.stat().st_mtime_ns, len(classes)):
+        if not _uses_ignore(folder, folder.stat().st_mtime_ns, len(classes)):
             raise InputError(
-                f"holds only 0 and {IGNORE}, and no mask beside it holds a class. {IGNORE} means "
-                "ignore: save black-and-white masks with the class's id in place of white"
+                f"looks black-and-white: it holds no class, only {IGNORE}, which means ignore. "
+                "Save it with the class's id in place of white"
             )
 
 
 @lru_cache(maxsize=16)
-def _holds_a_class(folder: Path, changed_ns: int, class_count: int) -> bool:
-    """Whether 255 can mean ignore here. Only the other masks tell that from black-and-white."""
+def _uses_ignore(folder: Path, changed_ns: int, class_count: int) -> bool:
+    """Whether some mask has 255 beside a class. Nothing else tells ignore from plain white."""
     for file in visible_files(folder):
         with suppress(InputError):
-            classes = class_areas(read_mask(file)).keys() - _NO_CLASS
-            if classes and max(classes) < class_count:
+            values = class_areas(read_mask(file)).keys()
+            if IGNORE in values and 0 < max(values - _NO_CLASS, default=0) < class_count:
                 return True
     return False
+
+
+def _is_mask(file: Path) -> bool:
+    return (side := _side(file)) is not None and side.name.lower() == "masks"
 
 
 def _side(file: Path) -> Path | None:

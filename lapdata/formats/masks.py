@@ -1,6 +1,7 @@
 """Mask files: pictures whose values are class ids."""
 
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -42,7 +43,7 @@ def read_mask(source: Path | bytes) -> Mask:
     return values.astype(np.uint8)
 
 
-def _one_channel(values: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def _one_channel(values: NDArray[Any]) -> NDArray[Any]:
     channels = list(cv2.split(values))
     alpha = channels.pop() if len(channels) in (2, 4) else None
     grey = np.asarray(channels[0])

@@ -9,8 +9,9 @@ from lapdata.domain.classes import ClassSet
 from lapdata.domain.errors import InputError, Problem, UsageError, did_you_mean, naming
 from lapdata.formats.annotated import AnnotatedImage
 from lapdata.formats.folders import visible_files
+from lapdata.formats.label_studio import is_label_studio, read_label_studio
 from lapdata.formats.labelme import is_labelme, read_labelme
-from lapdata.formats.mask_folder import is_mask, mask_sources, read_mask_pair
+from lapdata.formats.mask_folder import is_paired_mask, mask_sources, read_mask_pair
 
 _FILES_SNIFFED = 20
 
@@ -34,7 +35,8 @@ def json_sources(path: Path, files: list[Path]) -> list[Path]:
 
 FORMATS = {
     "labelme": Format(json_sources, is_labelme, read_labelme),
-    "masks": Format(mask_sources, is_mask, read_mask_pair),
+    "label-studio": Format(json_sources, is_label_studio, read_label_studio, many_pictures=True),
+    "masks": Format(mask_sources, is_paired_mask, read_mask_pair),
 }
 
 

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from lapdata.domain.classes import ClassSet
-from lapdata.domain.errors import InputError, Problem, UsageError
+from lapdata.domain.errors import InputError, Problem, UsageError, naming
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.annotated import AnnotatedImage
 from lapdata.formats.class_list import classes_from_names, read_class_list
@@ -36,12 +36,6 @@ class _Drawn:
     file: Path
 
 
-@dataclass(slots=True)
-class _Batch:
-    inputs: list[Path]
-    problems: list[Problem] = field(default_factory=list)
-
-
 def convert(
     source: Path | str,
     out: Path | str,
@@ -60,75 +54,70 @@ def convert(
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is a file; the masks need a folder")
     if isinstance(classes, Path | str):
-        class_set = read_class_list(Path(classes), encoding)
+        with naming(classes):
+            class_set = read_class_list(Path(classes), encoding)
     else:
         class_set = classes_from_names(classes)
     format = format or recognise(source)
     sources = find_sources(source, format)
     root = source if source.is_dir() else source.parent
-    batch = _Batch(list(sources))
+    inputs = list(sources)
+    problems: list[Problem] = []
+
+    def pictures() -> Iterator[AnnotatedImage]:
+        for done, file in enumerate(sources, 1):
+            for item in read_source(file, format, class_set, root, encoding):
+                if isinstance(item, Problem):
+                    problems.append(item)
+                    continue
+                if isinstance(item.image, Path):
+                    inputs.append(item.image)
+                yield item
+            progress("Converting", done, len(sources))
+
     out.mkdir(parents=True, exist_ok=True)
     # Masks get their names last, when every input that they must not replace is known.
     with TemporaryDirectory(prefix=".converting-", dir=out) as staging:
-
-        def draw(numbered: tuple[int, AnnotatedImage]) -> _Drawn:
-            number, item = numbered
-            file = Path(staging, str(number))
-            file.write_bytes(encode_mask(rasterise(item.shapes, item.width, item.height)))
-            name = Path(item.name).stem if FORMATS[format].many_pictures else item.source.stem
-            return _Drawn(item.source, name, file)
-
-        pictures = _read(sources, format, class_set, root, encoding, batch, progress)
-        drawn = list(in_threads(draw, enumerate(pictures)))
-        masks = tuple(_publish(drawn, sources, root, out, batch))
+        draw = partial(_draw, Path(staging), FORMATS[format].many_pictures)
+        drawn = list(in_threads(draw, enumerate(pictures())))
+        protected = {_identity(file) for file in inputs}
+        written: dict[str, tuple[Path, Path]] = {}
+        for item, target in zip(drawn, _targets(drawn, sources, root, out), strict=True):
+            try:
+                if earlier := written.get(str(target).casefold()):
+                    raise InputError(f"{target} is already the mask of {earlier[0]}")
+                _publish(item.file, target, protected)
+                written[str(target).casefold()] = item.source, target
+            except (InputError, OSError) as error:
+                problems.append(Problem(str(item.source), str(error)))
+    masks = tuple(target for _, target in written.values())
     nested = sum(mask.parent != out for mask in masks)
-    return ConvertResult(format, out, masks, nested, tuple(batch.problems))
+    return ConvertResult(format, out, masks, nested, tuple(problems))
 
 
-def _read(
-    sources: list[Path],
-    format: str,
-    classes: ClassSet,
-    root: Path,
-    encoding: str | None,
-    batch: _Batch,
-    progress: Progress,
-) -> Iterator[AnnotatedImage]:
-    for done, source in enumerate(sources, 1):
-        for item in read_source(source, format, classes, root, encoding):
-            if isinstance(item, Problem):
-                batch.problems.append(item)
-                continue
-            if isinstance(item.image, Path):
-                batch.inputs.append(item.image)
-            yield item
-        progress("Converting", done, len(sources))
+def _draw(staging: Path, by_picture: bool, numbered: tuple[int, AnnotatedImage]) -> _Drawn:
+    number, item = numbered
+    file = staging / str(number)
+    file.write_bytes(encode_mask(rasterise(item.shapes, item.width, item.height)))
+    return _Drawn(item.source, Path(item.name).stem if by_picture else item.source.stem, file)
 
 
-def _publish(
-    drawn: list[_Drawn], sources: list[Path], root: Path, out: Path, batch: _Batch
-) -> Iterator[Path]:
+def _targets(drawn: list[_Drawn], sources: list[Path], root: Path, out: Path) -> Iterator[Path]:
     # Names are compared without case, as macOS and Windows do. Sources that failed count too,
     # so that mending one does not move another's mask.
     failed = set(sources) - {item.source for item in drawn}
-    uses = Counter(
-        name.casefold() for name in [*(d.name for d in drawn), *(f.stem for f in failed)]
-    )
-    inputs = {_identity(file) for file in batch.inputs} - {None}
-    taken: dict[str, _Drawn] = {}
+    names = [item.name for item in drawn] + [source.stem for source in failed]
+    uses = Counter(name.casefold() for name in names)
     for item in drawn:
         folder = item.source.parent.relative_to(root) if uses[item.name.casefold()] > 1 else ""
-        target = out / folder / f"{item.name}.png"
-        first = taken.setdefault(str(target).casefold(), item)
-        try:
-            if first is not item:
-                raise InputError(f"{target} is already the mask of {first.source}")
-            if (present := _identity(target)) and (present in inputs or not _is_mask(target)):
-                raise InputError(f"its mask would replace {target}; choose another output folder")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            yield item.file.replace(target)
-        except (InputError, OSError) as error:
-            batch.problems.append(Problem(str(item.source), str(error)))
+        yield out / folder / f"{item.name}.png"
+
+
+def _publish(file: Path, target: Path, protected: set[tuple[int, int] | None]) -> None:
+    if (present := _identity(target)) and (present in protected or not _is_mask(target)):
+        raise InputError(f"its mask would replace {target}; choose another output folder")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    file.replace(target)
 
 
 def _identity(file: Path) -> tuple[int, int] | None:
