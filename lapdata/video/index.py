@@ -1,0 +1,255 @@
+"""One pass over a video's packets: when each frame is shown, and where decoding can start.
+
+Frames are numbered in the order in which they are stored, from the first keyframe.
+"""
+
+from __future__ import annotations
+
+import math
+from array import array
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import dropwhile
+from pathlib import Path
+from typing import TypeAlias
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.packet import Packet
+from av.stream import Discard
+from av.video.frame import VideoFrame
+from av.video.stream import VideoStream
+from numpy.typing import NDArray
+
+from lapdata.domain.errors import InputError
+from lapdata.video.container import check_length, container_kind, open_video
+from lapdata.video.display import Display, read_display
+
+CodedFrame: TypeAlias = "list[Packet[VideoStream]]"
+"""One packet, or two where H.264 stores each field on its own."""
+
+STREAMED_KINDS = ("mpegts", "mpeg")
+"""Containers with no index, whose clock may start again in the middle."""
+
+_COLUMNS = ("pts", "dts", "position", "size", "key", "discarded", "corrupt")
+_Table = dict[str, NDArray[np.float64]]
+
+_INTERLACED_FIELD_ORDERS = range(2, 6)
+_OPENING_FRAMES = 20  # More than any encoder puts between a keyframe and what is shown after it.
+_LONGEST_PAUSE_S = 3600
+_REPEAT_BYTES = 8  # MPEG-4 says "show the last frame again" in so little, and outputs nothing.
+
+
+@dataclass(frozen=True, slots=True)
+class FrameIndex:
+    ticks: NDArray[np.int64]
+    """When each frame is shown, in units of `time_base` from the first one."""
+    time_base: Fraction
+    shown: NDArray[np.bool_]
+    """False for what an edit list cuts, and for what refers to frames before the file's start."""
+    keys: NDArray[np.intp]
+    counted: bool
+    """The file does not say in what order its frames are shown. The nth frame that the decoder
+    puts out after a keyframe then takes the number and the time of the nth one stored."""
+    reorder_depth: int
+    positions: NDArray[np.int64]
+    sizes: NDArray[np.int64]
+    seek_targets: NDArray[np.int64]
+    """A byte offset in STREAMED_KINDS, otherwise a timestamp."""
+    display: Display
+    pixels: int
+
+
+def index_frames(path: Path) -> FrameIndex:
+    """Read the whole file once, keeping a few numbers for each frame. Raises if it is not whole."""
+    check_length(path)
+    with open_video(path) as (container, stream):
+        kind, codec = container_kind(container), stream.codec_context.name
+        time_base, depth = stream.time_base, stream.codec_context.reorder_depth
+        opening = _Opening(stream)
+        with _refusing_logged_damage():
+            frames = coded_frames(stream, from_first_key(video_packets(container, stream)))
+            table = _tabulate(opening.watch(frames))
+        if opening.first_frame is None or time_base is None:
+            raise InputError("holds no frame that can be decoded")
+        display = read_display(stream, opening.first_frame)
+        pixels = opening.first_frame.width * opening.first_frame.height
+
+        joins = _join_clocks(table, time_base) if kind in STREAMED_KINDS else []
+        in_stored_order = not (np.diff(table["pts"]) < 0).any()
+        # AVI has no presentation times. FFmpeg works them out for MPEG-2 and MPEG-4 only.
+        untimed = bool(np.isnan(table["pts"]).any()) or (kind == "avi" and in_stored_order)
+        ticks = _filled(table["dts" if untimed else "pts"])
+        counted = depth > 0 and (untimed or in_stored_order)
+        counted &= codec not in ("mpeg1video", "mpeg2video") or not in_stored_order
+
+        shown = table["discarded"] == 0
+        if counted:
+            shown[np.flatnonzero(shown)[: len(opening.lost)]] = False
+        else:
+            shown[opening.lost] = False
+            if codec == "mpeg4":
+                shown &= table["size"] > _REPEAT_BYTES
+        if not shown.any():
+            raise InputError("holds no frame that can be decoded")
+        _check_promises(container, stream, ticks)
+        ticks -= ticks[shown].min()
+        _check_flags(table["corrupt"], joins, ticks * float(time_base))
+
+    stamps = _filled(np.fmin(table["pts"], table["dts"]))
+    positions = np.nan_to_num(table["position"], nan=-1).astype(np.int64)
+    return FrameIndex(
+        ticks=ticks,
+        time_base=time_base,
+        shown=shown,
+        keys=np.flatnonzero(table["key"]),
+        counted=counted,
+        reorder_depth=depth,
+        positions=positions,
+        sizes=table["size"].astype(np.int64),
+        seek_targets=positions if kind in STREAMED_KINDS else stamps,
+        display=display,
+        pixels=pixels,
+    )
+
+
+def video_packets(container: InputContainer, stream: VideoStream) -> Iterator[Packet[VideoStream]]:
+    for other in container.streams:
+        if other.index != stream.index:
+            other.discard = Discard.all
+    return (packet for packet in container.demux(stream) if packet.size)
+
+
+def from_first_key(packets: Iterable[Packet[VideoStream]]) -> Iterator[Packet[VideoStream]]:
+    return dropwhile(lambda packet: not packet.is_keyframe, packets)
+
+
+def coded_frames(
+    stream: VideoStream, packets: Iterator[Packet[VideoStream]]
+) -> Iterator[CodedFrame]:
+    codec = stream.codec_context
+    longest_field = 0.0
+    interlaced = codec.name == "h264" and codec.field_order in _INTERLACED_FIELD_ORDERS
+    if interlaced and codec.framerate and stream.time_base:
+        longest_field = 0.75 / float(codec.framerate * stream.time_base)
+    for packet in packets:
+        second_field = next(packets, None) if 0 < (packet.duration or 0) < longest_field else None
+        yield [packet] if second_field is None else [packet, second_field]
+
+
+def decode_numbered(stream: VideoStream, coded: CodedFrame, number: int) -> list[VideoFrame]:
+    """Decode so that whatever comes of `coded`, now or later, has `number` as its pts."""
+    frames = []
+    for packet in coded:
+        packet.pts = number
+        frames += stream.codec_context.decode(packet)
+    return frames
+
+
+class _Opening:
+    """Decodes until the first frame comes out, to learn which stored frames never will."""
+
+    def __init__(self, stream: VideoStream) -> None:
+        self._stream = stream
+        self.first_frame: VideoFrame | None = None
+        self.lost: list[int] = []
+
+    def watch(self, frames: Iterator[CodedFrame]) -> Iterator[CodedFrame]:
+        waiting: set[int | None] = set()
+        for number, coded in enumerate(frames):
+            yield coded
+            if not coded[0].is_discard:
+                waiting.add(number)
+            self._note(decode_numbered(self._stream, coded, number), waiting)
+            # What refers back past a keyframe is stored directly after it, as frame 1 and on.
+            if self.first_frame is not None and (1 not in waiting or number >= _OPENING_FRAMES):
+                break
+        self._note(self._stream.codec_context.decode(None), waiting)
+        self.lost = sorted(number for number in waiting if number is not None)
+        yield from frames
+
+    def _note(self, frames: list[VideoFrame], waiting: set[int | None]) -> None:
+        for frame in frames:
+            self.first_frame = self.first_frame or frame
+            waiting.discard(frame.pts)
+
+
+def _tabulate(frames: Iterable[CodedFrame]) -> _Table:
+    """The columns, with NaN where the file gives no value."""
+    values = array("d")
+    for coded in frames:
+        packet = coded[0]
+        values.extend(math.nan if v is None else v for v in (packet.pts, packet.dts, packet.pos))
+        corrupt = packet.is_corrupt or coded[-1].is_corrupt
+        values.extend((packet.size, packet.is_keyframe, packet.is_discard, corrupt))
+    return dict(zip(_COLUMNS, np.frombuffer(values).reshape(-1, len(_COLUMNS)).T, strict=True))
+
+
+def _filled(stamps: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Timestamps, with missing ones one usual step from the nearest known one."""
+    numbers = np.arange(len(stamps))
+    known = np.flatnonzero(~np.isnan(stamps))
+    if not len(known):
+        raise InputError("has no timestamps")
+    step = np.median(np.diff(stamps[known]) / np.diff(known)) if len(known) > 1 else 1
+    drift = np.interp(numbers, known, stamps[known] - known * step)
+    return np.rint(drift + numbers * step).astype(np.int64)
+
+
+def _join_clocks(table: _Table, time_base: Fraction) -> list[int]:
+    """Where recordings were appended to each other, let the clock run on. Returns the places."""
+    steps = np.diff(_filled(table["dts"]))
+    jumps = (steps < 0) | (steps * float(time_base) > _LONGEST_PAUSE_S)
+    if jumps.any():
+        shifts = np.cumsum(np.where(jumps, np.median(steps).round() - steps, 0))
+        table["pts"][1:] += shifts
+        table["dts"][1:] += shifts
+    return [int(number) + 1 for number in np.flatnonzero(jumps)]
+
+
+def _check_flags(
+    corrupt: NDArray[np.float64], joins: list[int], times: NDArray[np.float64]
+) -> None:
+    for join in joins:  # The packet counters jump there too, which FFmpeg takes for a loss.
+        corrupt[max(0, join - 2) : join + 1] = 0
+    if corrupt.any():
+        number = int(corrupt.argmax())
+        cause = "is truncated" if number >= len(corrupt) - 2 else "is damaged"
+        raise InputError(f"{cause}: data is missing at {max(times[number], 0):.1f} s")
+
+
+def _check_promises(
+    container: InputContainer, stream: VideoStream, ticks: NDArray[np.int64]
+) -> None:
+    """Where the header counts the frames, they must be there."""
+    kind = container_kind(container)
+    if kind == "mov":
+        last = max(stream.index_entries, key=lambda entry: entry.pos)
+        if last.pos + last.size > (container.size or math.inf):
+            raise InputError("is truncated: its index lists frames past the end of the file")
+    elif kind in ("avi", "mxf") and stream.time_base:
+        promised = stream.frames if kind == "avi" else stream.duration or 0
+        promised_s, found_s = (float(n * stream.time_base) for n in (promised, int(ticks.max())))
+        # A recorder that could not go back to its header leaves a huge placeholder there.
+        if found_s + 1 < promised_s and promised < 2**30:
+            raise InputError(f"is truncated: it holds {found_s:.1f} of {promised_s:.1f} s")
+
+
+@contextmanager
+def _refusing_logged_damage() -> Iterator[None]:
+    """FFmpeg skips over some damage, and says so only in its log."""
+    level, skip_repeated = av.logging.get_level(), av.logging.get_skip_repeated()
+    av.logging.set_level(av.logging.ERROR)
+    av.logging.set_skip_repeated(False)
+    try:
+        with av.logging.Capture() as log:
+            yield
+    finally:
+        av.logging.set_level(level)
+        av.logging.set_skip_repeated(skip_repeated)
+    for _, source, message in log:
+        if source.startswith("matroska") or message.startswith("Invalid NAL unit size"):
+            raise InputError(f"is truncated or damaged ({message.strip().rstrip('.')})")

@@ -1,0 +1,133 @@
+"""Cut the decoding that a video's samples need into chunks, which any worker can take."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lapdata.video.choosing import Segment, choose_frames
+from lapdata.video.decoding import Chunk, Entry, Run
+from lapdata.video.index import FrameIndex, index_frames
+
+# Costs are in decodes of one frame. The bounds of a chunk are for 1080p frames.
+_REORDERED_COST = 0.3  # Most B-frames are skipped.
+_SAMPLE_COST = 2
+_SMALLEST_CHUNK, _LARGEST_CHUNK, _CHUNK_PIXELS = 40, 2000, 1920 * 1080
+_CHUNKS_PER_WORKER = 2
+_LONGEST_GAP = 2000
+"""Frames that are read past, undecoded, rather than sought over."""
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """A chunk, and what its frames are for."""
+
+    chunk: Chunk
+    samples: dict[int, Fraction]
+    """Exact seconds by frame number."""
+    first: int
+    """The number of the video's first frame, as `last` is of its last."""
+    last: int
+    share: float
+    """Of the whole video's work."""
+
+
+def plan_video(
+    path: Path, fps: float, exact: bool, segments: Sequence[Segment], workers: int
+) -> list[Task]:
+    """Tasks in time order. Which frames they sample does not depend on `workers`."""
+    index = index_frames(path)
+    times = index.ticks * float(index.time_base)
+    shown = np.flatnonzero(index.shown)
+    by_time = shown[np.unique(index.ticks[shown], return_index=True)[1]]
+    starts = _starts(index)
+    costs = _costs(index, starts)
+    chosen = choose_frames(times[by_time], None if exact else costs[by_time], fps, segments)
+    samples = set(by_time[chosen].tolist())
+    first, last = int(by_time[0]), int(by_time[-1])
+
+    # The frame stored last is where a cut file shows it.
+    groups: dict[int, list[int]] = {}
+    for number in sorted(samples | {first, last, int(shown[-1])}):
+        groups.setdefault(int(starts[number]), []).append(number)
+    margin = index.reorder_depth if index.counted else 0
+    runs = [Run(key, min(groups[key][-1] + margin, len(times) - 1)) for key in sorted(groups)]
+    work = [costs[groups[key][-1]] + _SAMPLE_COST * len(groups[key]) for key, _ in runs]
+    total = sum(work)
+
+    entries = _entry_keys(index)
+    first_shown = int(shown[0])
+    tasks = []
+    for part in _parts(runs, work, index.pixels, workers):
+        wanted = [number for run in runs[part] for number in groups[run.first]]
+        # One group of pictures cannot be shared out, except among the decoder's threads.
+        alone = max(work[part]) * index.pixels > 10 * _SMALLEST_CHUNK * _CHUNK_PIXELS
+        chunk = Chunk(
+            path=path,
+            entry=_entry(index, entries, runs[part.start].first),
+            runs=_joined(runs[part]),
+            wanted={number: float(times[number]) for number in wanted},
+            counted_from=first_shown if index.counted else None,
+            display=index.display,
+            threaded=bool(alone and max(work[part]) > total / workers),
+        )
+        seconds = {n: int(index.ticks[n]) * index.time_base for n in wanted if n in samples}
+        tasks.append(Task(chunk, seconds, first, last, float(sum(work[part]) / total)))
+    return tasks
+
+
+def _starts(index: FrameIndex) -> NDArray[np.intp]:
+    """For each frame, the keyframe where decoding it begins."""
+    group = np.searchsorted(index.keys, np.arange(len(index.ticks)), side="right") - 1
+    # In an open group, frames shown before the keyframe need the group before as well.
+    leading = index.ticks < index.ticks[index.keys[group]]
+    return index.keys[np.maximum(group - leading, 0)]
+
+
+def _costs(index: FrameIndex, starts: NDArray[np.intp]) -> NDArray[np.float64]:
+    reordered = index.ticks < np.maximum.accumulate(index.ticks)
+    before = np.concatenate([[0], np.cumsum(np.where(reordered, _REORDERED_COST, 1))[:-1]])
+    return np.round(before - before[starts] + 1, 3)
+
+
+def _parts(runs: list[Run], work: list[float], pixels: int, workers: int) -> Iterator[slice]:
+    """Large chunks first, as each opens the file anew; small ones last, so all end together."""
+    scale = _CHUNK_PIXELS / pixels
+    left, begin, taken = sum(work), 0, 0.0
+    for end, run in enumerate(runs, start=1):
+        taken += work[end - 1]
+        fair = left / (_CHUNKS_PER_WORKER * workers)
+        full = taken >= min(max(fair, _SMALLEST_CHUNK * scale), _LARGEST_CHUNK * scale)
+        if full or end == len(runs) or runs[end].first - run.last > _LONGEST_GAP:
+            yield slice(begin, end)
+            left, begin, taken = left - taken, end, 0.0
+
+
+def _joined(runs: list[Run]) -> tuple[Run, ...]:
+    joined = runs[:1]
+    for run in runs[1:]:
+        if run.first <= joined[-1].last:
+            joined[-1] = Run(joined[-1].first, max(run.last, joined[-1].last))
+        else:
+            joined.append(run)
+    return tuple(joined)
+
+
+def _entry_keys(index: FrameIndex) -> NDArray[np.intp]:
+    """Keyframes that their place in the file identifies. An edit list can show one twice."""
+    positions = index.positions[index.keys]
+    _, which, counts = np.unique(positions, return_inverse=True, return_counts=True)
+    return index.keys[(counts[which] == 1) & (positions >= 0)]
+
+
+def _entry(index: FrameIndex, entries: NDArray[np.intp], start: int) -> Entry | None:
+    """A keyframe before `start`, sought from one more back: seeking is exact in few containers."""
+    place = int(np.searchsorted(entries, start))
+    if place < 2:
+        return None
+    earlier, key = entries[place - 2 : place].tolist()
+    target, position, size = index.seek_targets[earlier], index.positions[key], index.sizes[key]
+    return Entry(key, int(position), int(size), int(target))

@@ -1,0 +1,196 @@
+"""Sample videos into JPEG files, on all cores."""
+
+import hashlib
+import math
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from itertools import groupby
+from pathlib import Path
+
+import cv2
+
+from lapdata.domain.arrays import Picture
+from lapdata.domain.errors import InputError, Problem
+from lapdata.domain.progress import Progress
+from lapdata.system.durable import sync_folder, write_whole
+from lapdata.system.parallel import core_count, in_processes
+from lapdata.video.choosing import Segment
+from lapdata.video.decoding import decode_chunk
+from lapdata.video.planning import Task, plan_video
+from lapdata.video.probe import VideoInfo
+from lapdata.video.quality import fingerprint, is_frozen, miniature, picture_flags
+
+_ACTIVITY = "Sampling frames"
+_JPEG_QUALITY = 92
+_JPEG_BYTES_PER_PIXEL = 0.4  # Sharp, noisy tissue at standard definition; HD takes a third.
+_DISK_BLOCK = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class SampleRequest:
+    path: Path
+    folder: Path
+    """Where the frames go, as `<frame id>.jpg`. A file that is already there is kept."""
+    key: str
+    """The video's content hash."""
+    fps: float
+    exact: bool
+    segments: tuple[Segment, ...]
+    """None at all means the whole video."""
+
+
+@dataclass(frozen=True, slots=True)
+class SampledFrame:
+    id: str
+    time_s: float
+    width: int
+    height: int
+    sha256: str
+    flags: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SampledVideo:
+    frames: list[SampledFrame]
+    first: bytes | None
+    """The fingerprint of the video's very first frame; None if that is dark or featureless."""
+    last: bytes | None
+
+
+@dataclass(frozen=True, slots=True)
+class _Job:
+    video: int
+    request: SampleRequest
+    task: Task | Problem
+
+
+@dataclass(slots=True)
+class _Piece:
+    """What one task made."""
+
+    frames: list[SampledFrame] = field(default_factory=list)
+    fingerprints: dict[str, bytes | None] = field(default_factory=dict)
+    opening: Picture | None = None
+    """Miniatures of the first and last sample, to find a freeze that crosses into the next task."""
+    closing: Picture | None = None
+    share: float = 0
+
+
+def sample_videos(
+    requests: Sequence[SampleRequest], progress: Progress
+) -> Iterator[SampledVideo | Problem]:
+    """One result for each request, in order. A video that fails may leave some files behind."""
+    failed: set[int] = set()
+    plans = in_processes(_plan, [(request, core_count()) for request in requests])
+    jobs = (
+        _Job(video, requests[video], task)
+        for video, tasks in enumerate(plans)
+        for task in tasks
+        if video not in failed
+    )
+    progress(_ACTIVITY, 0, len(requests))
+    for video, results in groupby(in_processes(_run, jobs), key=lambda result: result[0]):
+        whole, problem = _Piece(), None
+        # Also after a failure, so that nothing is still being written when the caller cleans up.
+        for _, piece in results:
+            if isinstance(piece, Problem):
+                problem = problem or piece
+                failed.add(video)
+            else:
+                _append(whole, piece)
+                progress(_ACTIVITY, video + min(whole.share, 1), len(requests))
+        progress(_ACTIVITY, video + 1, len(requests))
+        yield problem or SampledVideo(whole.frames, **whole.fingerprints)
+
+
+def estimate_bytes(info: VideoInfo, request: SampleRequest) -> int:
+    """The disk space that the request's JPEGs need, on the safe side."""
+    spans = [
+        max(0, min(info.duration_s, math.inf if end is None else end) - start)
+        for start, end in request.segments or [(0, None)]
+    ]
+    frames = min(sum(spans), info.duration_s) * min(request.fps, info.frame_rate) + len(spans)
+    return math.ceil(frames * (info.width * info.height * _JPEG_BYTES_PER_PIXEL + _DISK_BLOCK))
+
+
+def frame_id(key: str, seconds: Fraction) -> str:
+    return hashlib.sha256(f"{key}@{seconds}".encode()).hexdigest()[:16]
+
+
+def _append(whole: _Piece, piece: _Piece) -> None:
+    if piece.opening is not None:
+        if whole.closing is None:
+            whole.opening = piece.opening
+        elif is_frozen(whole.closing, piece.opening):
+            piece.frames[0] = replace(piece.frames[0], flags=(*piece.frames[0].flags, "frozen"))
+        whole.closing = piece.closing
+    whole.frames += piece.frames
+    whole.fingerprints |= piece.fingerprints
+    whole.share += piece.share
+
+
+def _plan(item: tuple[SampleRequest, int]) -> Sequence[Task | Problem]:
+    request, workers = item
+    try:
+        return plan_video(request.path, request.fps, request.exact, request.segments, workers)
+    except InputError as error:
+        return [Problem(str(request.path), str(error))]
+
+
+def _run(job: _Job) -> tuple[int, _Piece | Problem]:
+    if isinstance(job.task, Problem):
+        return job.video, job.task
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)  # Every core has a worker already.
+    try:
+        try:
+            return job.video, _sample(job.request, job.task, shortcuts=True)
+        except InputError:
+            return job.video, _sample(job.request, job.task, shortcuts=False)
+    except InputError as error:
+        return job.video, Problem(str(job.request.path), str(error))
+    finally:
+        cv2.setNumThreads(threads)
+
+
+def _sample(request: SampleRequest, task: Task, *, shortcuts: bool) -> _Piece:
+    """A JPEG gets its real name only once the whole chunk has decoded without fault."""
+    piece = _Piece(share=task.share)
+    staged: dict[Path, Path] = {}
+    try:
+        for number, picture in decode_chunk(task.chunk, shortcuts=shortcuts):
+            small = miniature(picture)
+            for name, end in (("first", task.first), ("last", task.last)):
+                if number == end:
+                    piece.fingerprints[name] = fingerprint(small)
+            if number in task.samples:
+                seconds = task.samples[number]
+                name = frame_id(request.key, seconds)
+                sha256 = _stage(picture, request.folder / f"{name}.jpg", staged)
+                height, width = picture.shape[:2]
+                frame = SampledFrame(
+                    name, float(seconds), width, height, sha256, picture_flags(small)
+                )
+                _append(piece, _Piece([frame], opening=small, closing=small))
+        for path, partial in staged.items():
+            partial.replace(path)
+    except BaseException:
+        for partial in staged.values():
+            partial.unlink(missing_ok=True)
+        raise
+    if piece.frames:
+        sync_folder(request.folder)
+    return piece
+
+
+def _stage(picture: Picture, path: Path, staged: dict[Path, Path]) -> str:
+    """Write the JPEG beside `path`, and return its checksum."""
+    if path.exists():  # A row may hold its checksum, which another JPEG library would not match.
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    bgr = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
+    jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
+    staged[path] = path.with_name(f".{secrets.token_hex(6)}.partial")
+    write_whole(staged[path], jpeg)
+    return hashlib.sha256(jpeg).hexdigest()
