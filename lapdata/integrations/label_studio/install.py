@@ -125,8 +125,8 @@ def _build(target: Installation, log_path: Path, progress: Progress) -> None:
             progress(activity, done, 3)
             if subprocess.run(command, stdout=log, stderr=log).returncode:
                 raise LabelStudioError(
-                    f"cannot install Label Studio {VERSION}: {last_line(log_path)}. The first start "
-                    "needs the network, or a folder of packages named by PIP_FIND_LINKS"
+                    f"cannot install Label Studio {VERSION}: {last_line(log_path)}. The first "
+                    "start needs the network, or a folder of packages named by PIP_FIND_LINKS"
                 )
         progress(activity, 2, 3)
         with tempfile.TemporaryDirectory(dir=target.folder) as scratch:
