@@ -1,0 +1,140 @@
+"""`lapdata train`."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lapdata.cli.console import count, err, say, show_json, show_table, suggest, warn
+from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
+from lapdata.models.reports import TrainingStatus, Watch
+
+if TYPE_CHECKING:
+    from lapdata.workflows.train import TrainResult
+
+app = typer.Typer()
+
+DeviceOption = Annotated[
+    str | None, typer.Option(help="cpu, cuda, cuda:N or mps. Default: the fastest one here.")
+]
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+@app.command()
+def train(
+    model: Annotated[
+        str,
+        typer.Option(
+            metavar="RECIPE", help="amay-net, amay-net-paper, or a file in the workspace's models/."
+        ),
+    ] = "amay-net",
+    minutes: Annotated[
+        float | None,
+        typer.Option(help="Wall time for the whole command. Default: 10, unless epochs are set."),
+    ] = None,
+    epochs: Annotated[
+        int | None, typer.Option(help="Passes over the frames. Without --minutes, repeatable.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(metavar="RUN", help="An unfinished run's name resumes it.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Fixes first weights, order and augmentation.")] = 0,
+    merge: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Train these classes as one. Repeat it for more groups."),
+    ] = None,
+    start_from: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Begin with a finished run's weights.")
+    ] = None,
+    device: DeviceOption = None,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train a model on the approved frames of the training patients. This fixes the split.
+
+    Example: `lapdata train --minutes 10 --name first`
+    """
+    with _live_display() as watch:
+        result = open_workspace(workspace).train(
+            model,
+            minutes=minutes,
+            epochs=epochs,
+            name=name,
+            seed=seed,
+            device=device,
+            merge=merge or (),
+            start_from=start_from,
+            watch=watch,
+        )
+    if as_json:
+        show_json(result)
+    else:
+        _show(result)
+
+
+def _score(dice: float | None) -> str:
+    return "–" if dice is None else f"{dice:.3f}"
+
+
+def _clock(seconds: float) -> str:
+    return "{}:{:02}".format(*divmod(round(seconds), 60))
+
+
+def _line(status: TrainingStatus) -> str:
+    val = "" if status.val_dice is None else f"  val {_score(status.val_dice)}"
+    return (
+        f"{status.done:4.0%}  {_clock(status.seconds)}  epoch {status.epochs:.1f}  "
+        f"loss {status.loss:.3f}  Dice: train {_score(status.dice)}{val}"
+    )
+
+
+@contextmanager
+def _live_display() -> Iterator[Watch]:
+    """A bar on a terminal, and plain lines now and then in a log."""
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    columns = BarColumn(bar_width=14), TextColumn("{task.description}", markup=False)
+    run, printed = None, -math.inf
+    with Progress(
+        *columns, console=err, transient=True, disable=not err.is_terminal, refresh_per_second=2
+    ) as display:
+        bar = display.add_task("Loading", total=None)
+
+        def watch(status: TrainingStatus) -> None:
+            nonlocal run, printed
+            run = status.run
+            line = _line(status) if status.done < 1 else f"{_line(status)}  finishing"
+            display.update(bar, total=1, completed=status.done, description=line)
+            due = status.seconds - printed >= _SECONDS_BETWEEN_LINES or status.done == 1
+            if due and not err.is_terminal:
+                printed = status.seconds
+                err.print(f"{run} {line}", soft_wrap=True)
+
+        try:
+            yield watch
+        except KeyboardInterrupt:
+            if run is not None:
+                warn(f"Stopped. `lapdata train --name {run}` goes on from the last checkpoint.")
+            raise
+
+
+def _show(result: "TrainResult") -> None:
+    outcome, scores = result.outcome, result.outcome.tuning_scores
+    say(
+        f"{'Resumed and finished' if result.resumed else 'Trained'} {result.run} "
+        f"({result.recipe}) on {count(result.frames, 'frame')} of "
+        f"{count(result.patients, 'patient')}: {outcome.epochs:.1f} epochs at "
+        f"{outcome.size[0]}×{outcome.size[1]}, {_clock(outcome.seconds)} on {outcome.device}."
+    )
+    if scores is None:
+        say("No val patient has an approved frame, so the run has no scores.")
+    else:
+        sample = f"{scores.frames:,} of " if scores.frames < scores.of_frames else ""
+        frames = sample + count(scores.of_frames, "val frame")
+        say(f"Tuning scores, not test scores: pooled over {frames}.")
+        rows = [*scores.dice.items(), ("mean", scores.mean_dice)]
+        show_table(["class", "val Dice"], [(name, _score(dice)) for name, dice in rows])
+    suggest(f"lapdata predict PICTURES --out masks --run {result.run}")

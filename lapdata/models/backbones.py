@@ -1,0 +1,85 @@
+"""Backbones from timm, and the files that hold their pretrained weights."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from lapdata.domain.errors import InputError, UsageError
+
+STRIDES = (4, 8, 16, 32)
+_WEIGHTS_FILE = "model.safetensors"
+
+
+def pretrained_file(repository: str, weights: Path | None) -> Path:
+    """A hub repository's weights: in `weights/REPOSITORY/` if a folder is named, else fetched."""
+    if weights is not None:
+        file = weights / repository / _WEIGHTS_FILE
+        if not file.is_file():
+            raise InputError(
+                f"{file} is missing; where there is internet, fetch it with "
+                f"`hf download {repository} {_WEIGHTS_FILE} --local-dir {file.parent}`"
+            )
+        return file
+    try:
+        return Path(hf_hub_download(repository, _WEIGHTS_FILE))
+    except Exception as error:  # The hub passes on its HTTP client's errors, which share no base.
+        raise InputError(
+            f"the pretrained weights {repository} cannot be fetched from the Hugging Face hub "
+            f"({type(error).__name__}). Put them in FOLDER/{repository}/{_WEIGHTS_FILE} and set "
+            '`weights = "FOLDER"` in lapdata.toml, or use a recipe with `pretrained = false`'
+        ) from error
+
+
+class Backbone(nn.Module):
+    """Any timm model's feature maps at strides 4, 8, 16 and 32."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._name = name
+        unusable = f'the backbone "{name}" is not a timm model with maps at strides {STRIDES}'
+        if not timm.is_model(name):  # Also keeps timm from fetching a model's description.
+            raise UsageError(unusable)
+        try:
+            stages: Any = timm.create_model(name, features_only=True)
+            self._picked = [stages.feature_info.reduction().index(stride) for stride in STRIDES]
+        except (RuntimeError, ValueError) as error:
+            raise UsageError(unusable) from error
+        self.stages: nn.Module = stages
+        self.channels: list[int] = [stages.feature_info.channels()[i] for i in self._picked]
+
+    def forward(self, pictures: Tensor) -> list[Tensor]:
+        maps = self.stages(pictures)
+        return [maps[index] for index in self._picked]
+
+    def load_pretrained(self, weights: Path | None) -> None:
+        source = timm.models.get_pretrained_cfg(self._name)
+        if source is None or not source.hf_hub_id:
+            raise UsageError(f'timm has no weights for "{self._name}"; set `pretrained = false`')
+        file = pretrained_file(source.hf_hub_id, weights)
+        load = partial(
+            timm.create_model,
+            self._name,
+            pretrained=True,
+            pretrained_cfg_overlay={"file": str(file)},
+        )
+        try:
+            # Only the whole model loads strictly: features alone would stay random, silently.
+            load()
+            loaded = load(features_only=True)
+        except (SafetensorError, RuntimeError) as error:
+            raise InputError(f"{file}: does not hold the weights of {self._name}") from error
+        self.stages.load_state_dict(loaded.state_dict())
+
+    def freeze_first_stage(self) -> None:
+        """Freeze whatever the finest map depends on, which works for any model's layer names."""
+        parameters = list(self.eval().parameters())
+        finest = self(parameters[0].new_zeros(1, 3, 64, 64))[0]
+        gradients = torch.autograd.grad(finest.sum(), parameters, allow_unused=True)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.requires_grad_(gradient is None)

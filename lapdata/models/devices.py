@@ -1,0 +1,38 @@
+"""Choosing the device, and the precision that pays on it."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from lapdata.domain.errors import UsageError
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, or the fastest one that this machine has."""
+    gpus = torch.cuda.device_count()
+    present = [
+        *(["cuda", *(f"cuda:{index}" for index in range(gpus))] if gpus else []),
+        *(["mps"] if torch.backends.mps.is_available() else []),
+        "cpu",
+    ]
+    if name is not None and name not in present:
+        raise UsageError(f'--device "{name}" is not here; this machine has: {", ".join(present)}')
+    return torch.device(name or present[0])
+
+
+def on_device(network: Network, device: torch.device) -> Network:
+    # On MPS, backward passes with channels last fail in some releases of torch.
+    layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
+    network.to(device, memory_format=layout)  # type: ignore[call-overload]
+    return network
+
+
+def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
+    """bfloat16 on GPUs that have units for it. It needs no loss scaling."""
+    if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8:
+        return torch.autocast("cuda", torch.bfloat16)
+    return nullcontext()

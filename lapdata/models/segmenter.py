@@ -1,0 +1,77 @@
+"""What training and inference need of any network."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+Size = tuple[int, int]
+"""(width, height) in pixels."""
+
+_IMAGENET_MEAN = (123.675, 116.28, 103.53)
+_IMAGENET_DEVIATION = (58.395, 57.12, 57.375)
+
+
+class NetworkOptions(BaseModel):
+    """A recipe's `[network]` table. Each architecture adds its own keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    architecture: str
+    pretrained: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Truth:
+    """`masks` is (batch, height, width), int64. `unknown` is (batch, classes), and true for a
+    class that nobody looked for in that frame."""
+
+    masks: Tensor
+    unknown: Tensor
+
+
+class Segmenter(nn.Module, ABC):
+    """Pictures are (batch, 3, height, width) of any size, as `network_input` makes them.
+
+    `backbone` is the part that may be pretrained. `objective` holds what only the loss needs.
+    """
+
+    Options: ClassVar[type[NetworkOptions]]
+    backbone: nn.Module
+    objective: nn.Module
+
+    @abstractmethod
+    def forward(self, pictures: Tensor) -> Tensor:
+        """(batch, classes, height, width) log probabilities."""
+
+    @abstractmethod
+    def loss(self, pictures: Tensor, truth: Truth) -> tuple[Tensor, Tensor]:
+        """The loss, and log probabilities at the masks' size, which may be below the pictures'."""
+
+    @abstractmethod
+    def load_pretrained(self, weights: Path | None) -> None:
+        """Fill the backbone from the hub, or from the folder `weights`."""
+
+    @abstractmethod
+    def freeze_first_stage(self) -> None:
+        """Stop training the backbone's finest layers, which cost most and change least."""
+
+
+def network_input(pictures: NDArray[np.uint8], device: torch.device) -> Tensor:
+    """Normalise (batch, height, width, 3) RGB. The channels stay last in memory, for speed."""
+    values = torch.from_numpy(pictures).to(device).float()
+    values -= values.new_tensor(_IMAGENET_MEAN)
+    values /= values.new_tensor(_IMAGENET_DEVIATION)
+    return values.permute(0, 3, 1, 2)
+
+
+def resized(maps: Tensor, like: Tensor) -> Tensor:
+    """`maps` at the height and width of `like`."""
+    return F.interpolate(maps, like.shape[-2:], mode="bilinear")

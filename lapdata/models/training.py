@@ -1,0 +1,256 @@
+"""Fitting a network to examples, for a number of epochs or within a time budget."""
+
+import copy
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import nn
+
+from lapdata.domain.errors import InputError, UsageError
+from lapdata.domain.examples import Example
+from lapdata.metrics.overlap import Tally
+from lapdata.models import run_files, schedule, validation
+from lapdata.models.architectures import build_network
+from lapdata.models.checkpoints import Position, load_checkpoint, save_checkpoint
+from lapdata.models.devices import mixed_precision, on_device
+from lapdata.models.predictor import Predictor
+from lapdata.models.reports import Outcome, TrainingStatus, Watch, no_watch
+from lapdata.models.run_files import RunCard
+from lapdata.models.samples import Sample, Samples, as_batch
+from lapdata.models.segmenter import Segmenter, Size
+
+Stopwatch = Callable[[], float]
+"""Seconds since the command began."""
+
+_CHECKPOINT_SECONDS = 60
+_CLOSING_SECONDS = 3
+"""For what no stopwatch in here sees: starting Python, the last writes and leaving."""
+_SCORING_SHARE = 0.15
+_WATCHING_SHARE = 0.025
+_PROBE_FRAMES = 4
+_STAND_IN_FRAMES = 32
+_RECENT_STEPS = 40
+
+
+def starting_network(card: RunCard, weights: Path | None, parent: Path | None) -> Segmenter:
+    """The seeded network, with a parent run's weights or else the recipe's pretrained ones."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(card.seed)
+        network = build_network(card.recipe.network, len(card.classes))
+        if parent is not None:
+            _inherit(network, parent)
+        elif card.recipe.network.pretrained:
+            network.load_pretrained(weights)
+    return network
+
+
+def _inherit(network: Segmenter, parent: Path) -> None:
+    """Classes added since the parent keep their fresh rows."""
+    added = len(run_files.read_card(parent).classes)
+    theirs = run_files.read_tensors(parent / run_files.WEIGHTS)
+    ours = network.state_dict()
+    if ours.keys() != theirs.keys() or any(
+        value.shape != ours[name].shape
+        and (value.shape[1:] != ours[name].shape[1:] or len(value) != added)
+        for name, value in theirs.items()
+    ):
+        raise UsageError(f'run "{parent.name}" has another network; give the --model that it had')
+    for name, value in theirs.items():
+        if not name.startswith("objective."):
+            ours[name][tuple(map(slice, value.shape))] = value
+
+
+def _optimiser(network: Segmenter, card: RunCard) -> torch.optim.Optimizer:
+    training = card.recipe.training
+    backbone = set(network.backbone.parameters())
+    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    groups = [
+        {"params": [p for p in trained if (p in backbone) == inside], "peak_rate": rate}
+        for inside, rate in ((True, training.backbone_rate), (False, training.rate))
+    ]
+    return torch.optim.AdamW(groups, weight_decay=training.weight_decay, fused=True)
+
+
+class Trainer:
+    """One sitting of a run. It goes on from the folder's checkpoint, if there is one."""
+
+    def __init__(
+        self,
+        folder: Path,
+        card: RunCard,
+        network: Segmenter,
+        fitted: Sequence[Example],
+        tuned: Sequence[Example],
+        device: torch.device,
+        stopwatch: Stopwatch,
+    ) -> None:
+        self._folder, self._card, self._device = folder, card, device
+        self._fitted, self._tuned = fitted, tuned
+        self._training, self._merge = card.recipe.training, card.merge
+        self._class_count = len(card.classes)
+        self._budget = math.inf if card.minutes is None else 60 * card.minutes
+        self._stopwatch, self._earlier_seconds = stopwatch, 0.0
+        # Frozen random layers would be of no use.
+        if self._training.freeze_first_stage and (card.recipe.network.pretrained or card.parent):
+            network.freeze_first_stage()
+        self._network = on_device(network, device)
+        self._optimiser = _optimiser(network, card)
+        self._steps_per_epoch = math.ceil(len(fitted) / self._training.batch)
+        self._recent: deque[tuple[float, Tally]] = deque(maxlen=_RECENT_STEPS)
+        self._val_dice: float | None = None
+        self._checkpoint = folder / run_files.CHECKPOINT
+        if self._checkpoint.exists():
+            self._position = load_checkpoint(self._checkpoint, network, self._optimiser)
+            self._earlier_seconds = self._position.seconds
+        else:
+            self._position = Position(size=self._input_size())
+        self._predictor = Predictor(network, self._position.size, self._merge, device)
+
+    def _seconds(self) -> float:
+        return self._earlier_seconds + self._stopwatch()
+
+    def _samples(self, size: Size) -> Samples:
+        return Samples(self._fitted, self._merge, self._card.recipe, size, self._card.seed)
+
+    def _input_size(self) -> Size:
+        aspect = schedule.usual_aspect(self._fitted)
+        if self._card.minutes is None or not self._training.fit_width:
+            return schedule.size_for(self._training.width, aspect)
+        # Time a few steps of a copy. The first one also builds kernels.
+        size = schedule.size_for(192 if self._device.type == "cpu" else 448, aspect)
+        samples = next(self._samples(size).for_steps([(0, size)]))
+        network, times = copy.deepcopy(self._network).train(), []
+        for _ in range(3):
+            before = self._seconds()
+            self._backward(network, samples)
+            times.append(self._seconds() - before)
+        pixels_a_second = len(samples) * size[0] * size[1] / min(times)
+        return schedule.fitted_size(
+            pixels_a_second * (self._budget - self._seconds()), self._fitted
+        )
+
+    def _backward(self, network: Segmenter, samples: list[Sample]) -> tuple[float, Tally]:
+        pictures, truth = as_batch(samples, self._merge, self._class_count, self._device)
+        with mixed_precision(self._device):
+            loss, log_probabilities = network.loss(pictures, truth)
+        torch.autograd.backward(loss)
+        return loss.item(), validation.batch_confusion(log_probabilities, truth)
+
+    def _step(self, samples: list[Sample]) -> None:
+        factor = schedule.rate_factor(self._position, self._training)
+        for group in self._optimiser.param_groups:
+            group["lr"] = group["peak_rate"] * factor
+        # As the weights settle, average more batches: a few small ones give noisy statistics.
+        for module in self._network.train().modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.momentum = max(0.1 * factor, 0.02, 5 / (self._position.step + 10))
+        self._optimiser.zero_grad()
+        loss, matrix = self._backward(self._network, samples)
+        if not math.isfinite(loss):
+            raise InputError("the loss is no longer a number; lower the recipe's rates")
+        self._optimiser.step()
+        self._recent.append((loss, matrix))
+        self._position.step += 1
+
+    def _seconds_to_score_a_frame(self) -> float:
+        if not self._tuned:
+            return 0
+        times = []
+        for _ in range(2):  # The first pass also builds kernels.
+            before = self._seconds()
+            probe = validation.tuning_scores(
+                self._predictor, self._tuned, self._class_count, _PROBE_FRAMES
+            )
+            times.append((self._seconds() - before) / probe.frames)
+        return min(times)
+
+    def _validate(self, watched: Sequence[Example]) -> float:
+        """The loss on these val frames. With no val side, a few training frames stand in."""
+        examples = watched or validation.spread(self._fitted, _STAND_IN_FRAMES)
+        loss, dice = validation.loss_and_dice(
+            self._predictor, examples, self._class_count, self._training.batch
+        )
+        self._val_dice = dice if watched else None
+        return loss
+
+    def _status(self) -> TrainingStatus:
+        losses, matrices = zip(*self._recent, strict=True)
+        position = self._position
+        return TrainingStatus(
+            self._folder.name,
+            position.done,
+            self._seconds(),
+            position.step / self._steps_per_epoch,
+            fmean(losses),
+            validation.mean_dice(np.sum(matrices, axis=0)),
+            self._val_dice,
+        )
+
+    def _fit_until(self, deadline: float, watched: Sequence[Example], watch: Watch) -> None:
+        position, training = self._position, self._training
+        last_step = (training.epochs or math.inf) * self._steps_per_epoch
+        began, done_before = self._seconds(), position.done
+
+        def done_at(step: int) -> float:
+            spent = (self._seconds() - began) / max(deadline - began, 1e-9)
+            return min(1, max(step / last_step, done_before + (1 - done_before) * spent))
+
+        def steps() -> Iterator[tuple[int, Size]]:
+            for step in count(position.step):
+                done = done_at(step) if self._card.minutes else step / last_step
+                yield step, schedule.size_at(done, position.size, training)
+
+        batches, saved = self._samples(position.size).for_steps(steps()), began
+        plateau = training.schedule == "plateau"
+        while position.done < 1:
+            self._step(next(batches))
+            epoch_ends = position.step % self._steps_per_epoch == 0
+            if plateau and epoch_ends and done_at(position.step) < 1:
+                schedule.note_epoch_loss(position, self._validate(watched))
+            position.done = max(position.done, done_at(position.step))
+            if self._seconds() - saved >= self._checkpoint_seconds and position.done < 1:
+                if watched and not plateau:
+                    self._validate(watched)
+                saved = position.seconds = self._seconds()
+                save_checkpoint(self._checkpoint, self._network, self._optimiser, position)
+            watch(self._status())
+
+    @property
+    def _checkpoint_seconds(self) -> float:
+        return min(max(self._budget / 10, 10), _CHECKPOINT_SECONDS)
+
+    def run(self, watch: Watch = no_watch) -> Outcome:
+        """Fit, score on val, and leave the weights and the finished card in the folder."""
+        frame_seconds = max(self._seconds_to_score_a_frame(), 1e-6)
+
+        def affordable(seconds: float) -> float:
+            return min(max(seconds / frame_seconds, _PROBE_FRAMES), len(self._tuned))
+
+        scored = affordable(_SCORING_SHARE * self._budget)
+        # The plateau schedule acts on the val loss. For the display, a few frames are enough.
+        watched = affordable(_WATCHING_SHARE * self._checkpoint_seconds)
+        if self._training.schedule == "plateau":
+            watched = scored
+        deadline = self._budget - _CLOSING_SECONDS - (1.3 * scored + watched) * frame_seconds
+        self._fit_until(deadline, validation.spread(self._tuned, watched), watch)
+
+        run_files.write_tensors(self._folder / run_files.WEIGHTS, self._network.state_dict())
+        scores = None
+        if self._tuned:
+            scores = validation.tuning_scores(
+                self._predictor, self._tuned, self._class_count, scored
+            )
+        position = self._position
+        epochs = position.step / self._steps_per_epoch
+        outcome = Outcome(
+            position.size, position.step, epochs, self._seconds(), str(self._device), scores
+        )
+        run_files.write_card(self._folder, self._card.model_copy(update={"outcome": outcome}))
+        run_files.remove_checkpoint(self._folder)
+        return outcome

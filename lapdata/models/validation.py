@@ -1,0 +1,76 @@
+"""Loss and Dice on frames that are not trained on."""
+
+from collections.abc import Sequence
+from itertools import islice
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lapdata.domain.examples import Example
+from lapdata.metrics.overlap import Counts, Tally, confusion_matrix
+from lapdata.models.devices import mixed_precision
+from lapdata.models.predictor import Predictor
+from lapdata.models.reports import TuningScores
+from lapdata.models.samples import as_batch, read_example, read_small
+from lapdata.models.segmenter import Truth
+from lapdata.system.parallel import in_threads
+
+
+def spread(examples: Sequence[Example], count: float) -> list[Example]:
+    """At most `count`, evenly spaced, so that every patient has a share."""
+    places = np.linspace(0, len(examples) - 1, int(min(count, len(examples))))
+    return [examples[round(place)] for place in places]
+
+
+def mean_dice(matrix: Tally) -> float | None:
+    """Over the foreground classes that have a score."""
+    dice = Counts.from_confusion(matrix).dice[1:]
+    return None if np.isnan(dice).all() else float(np.nanmean(dice))
+
+
+def batch_confusion(log_probabilities: Tensor, truth: Truth) -> Tally:
+    class_count = log_probabilities.shape[1]
+    predicted = log_probabilities.detach().max(1).indices.byte().cpu().numpy()
+    looked_for = (frozenset(np.flatnonzero(~row).tolist()) for row in truth.unknown.cpu().numpy())
+    matrix = np.zeros((class_count, class_count), np.int64)
+    for guess, mask, known in zip(
+        predicted, truth.masks.byte().cpu().numpy(), looked_for, strict=True
+    ):
+        matrix += confusion_matrix(guess, mask, class_count, known)
+    return matrix
+
+
+@torch.no_grad()
+def loss_and_dice(
+    predictor: Predictor, examples: Sequence[Example], class_count: int, batch: int
+) -> tuple[float, float | None]:
+    """At the network's input size, which is quick."""
+    merge, device = predictor.merge, predictor.device
+    samples = in_threads(lambda example: read_small(example, merge, predictor.size), examples)
+    losses, matrix = [], np.zeros((class_count, class_count), np.int64)
+    while chunk := list(islice(samples, batch)):
+        pictures, truth = as_batch(chunk, merge, class_count, device)
+        with mixed_precision(device):
+            loss, log_probabilities = predictor.network.eval().loss(pictures, truth)
+        losses += [loss.item()] * len(chunk)
+        matrix += batch_confusion(log_probabilities, truth)
+    return fmean(losses), mean_dice(matrix)
+
+
+def tuning_scores(
+    predictor: Predictor, examples: Sequence[Example], class_count: int, at_most: float
+) -> TuningScores:
+    merge, scored = predictor.merge, spread(examples, at_most)
+    frames = in_threads(lambda example: read_example(example, merge), scored)
+    predictions = predictor.predict_each((truth, picture) for picture, truth in frames)
+    matrix = np.zeros((class_count, class_count), np.int64)
+    for example, (truth, prediction) in zip(scored, predictions, strict=True):
+        known = merge.looked_for(example.looked_for)
+        matrix += confusion_matrix(prediction.mask(), truth, class_count, known)
+    dice = Counts.from_confusion(matrix).dice
+    by_name = {
+        c.name: None if np.isnan(dice[c.id]) else float(dice[c.id]) for c in merge.classes[1:]
+    }
+    return TuningScores(by_name, mean_dice(matrix), len(scored), len(examples))

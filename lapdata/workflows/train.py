@@ -1,0 +1,219 @@
+"""Training a run on the approved frames of the training patients."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+
+from lapdata.domain.errors import LapdataError, UsageError
+from lapdata.domain.merging import Merge
+from lapdata.domain.progress import Progress, no_progress
+from lapdata.models.reports import Outcome, TrainingStatus, Watch, no_watch
+from lapdata.store.store import Store
+from lapdata.workflows import runs
+from lapdata.workflows.examples import approved_examples
+from lapdata.workflows.runs import Run
+from lapdata.workflows.splitting import fix_split
+
+if TYPE_CHECKING:
+    from lapdata.models.run_files import RunCard
+    from lapdata.models.segmenter import Segmenter
+
+DEFAULT_RECIPE = "amay-net"
+DEFAULT_MINUTES = 10
+_MOST_MINUTES = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class TrainResult:
+    """`frames` and `patients` count what the run was fitted on."""
+
+    run: str
+    recipe: str
+    folder: Path
+    resumed: bool
+    frames: int
+    patients: int
+    outcome: Outcome
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    recipe: str
+    minutes: float | None
+    epochs: int | None
+    seed: int
+    merged: list[list[int]]
+    start_from: str | None
+
+
+def train(
+    store: Store,
+    recipe: str = DEFAULT_RECIPE,
+    *,
+    minutes: float | None = None,
+    epochs: int | None = None,
+    name: str | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    merge: Sequence[str] = (),
+    start_from: str | None = None,
+    progress: Progress = no_progress,
+    watch: Watch = no_watch,
+) -> TrainResult:
+    """Train a new run, or resume the unfinished one called `name`. This fixes the split.
+
+    `minutes` is wall time for the whole call, scoring included. With only `epochs`, a seed gives
+    the same run every time. Each of `merge` is classes between commas, to be trained as one.
+    """
+    began = time.monotonic()
+    if minutes is not None and not 0 < minutes <= _MOST_MINUTES:
+        raise UsageError(f"--minutes must be above 0 and at most {_MOST_MINUTES:,}")
+    if epochs is not None and epochs < 1:
+        raise UsageError("--epochs must be 1 or more")
+    if not 0 <= seed < 2**32:
+        raise UsageError(f"--seed must be from 0 to {2**32 - 1}")
+    merged = Merge.parse(merge, store.classes()).to_json()
+    request = _Request(recipe, minutes, epochs, seed, merged, start_from)
+    name = _free_name(store, recipe) if name is None else name
+
+    def report(status: TrainingStatus) -> None:
+        progress("Training", status.done, 1)
+        watch(status)
+
+    with _only_trainer_of(store, name):
+        run = next((known for known in runs.list_runs(store) if known.name == name), None)
+        if run is not None and run.finished:
+            raise UsageError(f'run "{name}" is finished; give another --name')
+        from lapdata.models.devices import choose_device
+        from lapdata.models.training import Trainer
+
+        chosen, resumed = choose_device(device), run is not None
+        run, card, network = (
+            _resume(store, run, request) if run else _begin(store, name, request, progress)
+        )
+        fitted = runs.run_examples(store, run, "fitted")
+        if not fitted:
+            raise LapdataError(f'every frame of run "{name}" is now held; give another --name')
+        # A link or a correction found since may have put a val patient among the fitted ones.
+        seen = runs.used_patients(store, run, "fitted")
+        tuned = [
+            example
+            for example in runs.run_examples(store, run, "tuned")
+            if example.split == "val" and example.patient not in seen
+        ]
+        outcome = card.outcome or Trainer(
+            run.folder, card, network, fitted, tuned, chosen, lambda: time.monotonic() - began
+        ).run(report)
+        runs.finish_run(store, run)
+    patients = len({example.patient for example in fitted})
+    return TrainResult(name, run.recipe, run.folder, resumed, len(fitted), patients, outcome)
+
+
+def _free_name(store: Store, recipe: str) -> str:
+    taken = {run.name.casefold() for run in runs.list_runs(store)}
+    taken |= {folder.name.casefold() for folder in store.root.glob("runs/*")}
+    names = (f"{recipe}-{number}" for number in count(1))
+    return next(name for name in names if name.casefold() not in taken)
+
+
+@contextmanager
+def _only_trainer_of(store: Store, name: str) -> Iterator[None]:
+    # Hashed, because nothing has yet checked that the name can be a file's.
+    key = hashlib.sha256(ascii(name.casefold()).encode()).hexdigest()[:16]
+    try:
+        with FileLock(store.root / "runs" / ".locks" / key, timeout=0):
+            yield
+    except Timeout as error:
+        raise UsageError(f'run "{name}" is being trained now; give another --name') from error
+
+
+def _card(store: Store, request: _Request) -> "RunCard":
+    from lapdata.models.recipes import load_recipe
+    from lapdata.models.run_files import RunCard
+
+    recipe = load_recipe(request.recipe, store.root)
+    training = recipe.training.model_copy(
+        update={"epochs": request.epochs or recipe.training.epochs}
+    )
+    return RunCard(
+        recipe_name=request.recipe,
+        recipe=recipe.model_copy(update={"training": training}),
+        classes=store.classes().names,
+        merged=request.merged,
+        seed=request.seed,
+        minutes=request.minutes or (None if training.epochs else DEFAULT_MINUTES),
+        parent=request.start_from,
+    )
+
+
+def _begin(
+    store: Store, name: str, request: _Request, progress: Progress
+) -> tuple[Run, "RunCard", "Segmenter"]:
+    from lapdata.models.run_files import write_card
+    from lapdata.models.training import starting_network
+
+    card = _card(store, request)
+    parent = None if request.start_from is None else runs.find_run(store, request.start_from)
+    if name in {folder.name for folder in store.root.glob("runs/*")}:
+        raise UsageError(f"{store.root / 'runs' / name} exists already; give another --name")
+    fix_split(store)
+    examples = approved_examples(store, ["train", "val"], progress)
+    fitted = [example for example in examples if example.split == "train"]
+    tuned = [example for example in examples if example.split == "val"]
+    if not fitted:
+        raise LapdataError(
+            "no training patient has an approved frame; `lapdata status` shows where frames are"
+        )
+    # Before the record, so that weights which cannot be had leave no run behind.
+    network = starting_network(card, store.settings.weights, parent.folder if parent else None)
+    run = runs.begin_run(store, name, request.recipe, request.seed, fitted, tuned, parent)
+    write_card(run.folder, card)
+    return run, card, network
+
+
+def _resume(store: Store, run: Run, request: _Request) -> tuple[Run, "RunCard", "Segmenter"]:
+    from lapdata.models import run_files
+    from lapdata.models.architectures import build_network
+    from lapdata.models.training import starting_network
+
+    parent = next((known for known in runs.list_runs(store) if known.id == run.parent_id), None)
+    if not (run.folder / run_files.CARD).exists():  # Killed just after it was recorded.
+        recorded = _Request(
+            run.recipe,
+            request.minutes,
+            request.epochs,
+            run.seed,
+            request.merged,
+            parent.name if parent else None,
+        )
+        run_files.write_card(run.folder, _card(store, recorded))
+    card = run_files.read_card(run.folder)
+    _check_same_options(run, card, request)
+    if card.outcome or (run.folder / run_files.CHECKPOINT).exists():
+        return run, card, build_network(card.recipe.network, len(card.classes))
+    network = starting_network(card, store.settings.weights, parent.folder if parent else None)
+    return run, card, network
+
+
+def _check_same_options(run: Run, card: "RunCard", request: _Request) -> None:
+    """An option that is left out keeps the run's own value. One that differs is a mistake."""
+    for option, given, default, own in (
+        ("model", request.recipe, DEFAULT_RECIPE, card.recipe_name),
+        ("minutes", request.minutes, None, card.minutes),
+        ("epochs", request.epochs, None, card.recipe.training.epochs),
+        ("seed", request.seed, 0, card.seed),
+        ("merge", request.merged, [], card.merged),
+        ("start-from", request.start_from, None, card.parent),
+    ):
+        if given not in (default, own):
+            raise UsageError(
+                f'run "{run.name}" is unfinished and began with another --{option}; '
+                "leave that out to resume it, or give another --name"
+            )

@@ -1,0 +1,1 @@
+from tests.models.drawn import one_thread  # noqa: F401

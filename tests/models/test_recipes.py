@@ -1,0 +1,54 @@
+import pytest
+
+from lapdata.domain.errors import InputError, UsageError
+from lapdata.models.recipes import load_recipe
+
+
+def load(root, name, **files):
+    (root / "models").mkdir(exist_ok=True)
+    for stem, text in files.items():
+        (root / "models" / f"{stem}.toml").write_text(text)
+    return load_recipe(name, root)
+
+
+def test_the_papers_protocol():
+    training = load_recipe("amay-net-paper").training
+    assert (training.rate, training.backbone_rate, training.weight_decay) == (1e-3, 1e-3, 0)
+    assert (training.batch, training.epochs, training.schedule) == (16, 100, "plateau")
+
+
+def test_an_ablation_is_three_lines(tmp_path):
+    ablation = load(tmp_path, "a", a='extends = "amay-net"\n[network]\nattention = false')
+    expected = load_recipe("amay-net").model_dump()
+    expected["network"]["attention"] = False
+    assert ablation.model_dump() == expected
+
+
+def test_the_workspaces_own_wins_and_may_extend_its_namesake(tmp_path):
+    own = {"amay-net": 'extends = "amay-net"\ntraining.batch = 3'}
+    recipe = load(tmp_path, "child", child='extends = "amay-net"', **own)
+    assert recipe.training.batch == 3
+    assert recipe.network == load_recipe("amay-net").network
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('extends = "amay-net"\nnetwork.atention = false', r"network\.atention"),
+        ('extends = "amay-net"\ntraining.rate = nan', r"training\.rate"),
+        ('extends = "amay-net"\ntraining.width = 100', "multiple of 32"),
+        ('extends = "amay-net"\nnetwork = 3', "network"),
+        ('extends = "amay-net"\n[trainig]', "trainig"),
+        ('network.architecture = "unet"', "one of: amay-net"),
+        ('extends = "other"', "circle"),
+        ("", "network"),
+    ],
+)
+def test_a_mistake_names_its_file_and_key(tmp_path, text, message):
+    with pytest.raises(InputError, match=rf"mine\.toml: .*{message}"):
+        load(tmp_path, "mine", mine=text, other='extends = "mine"')
+
+
+def test_an_unknown_recipe_lists_the_known_ones():
+    with pytest.raises(UsageError, match="amay-net-paper"):
+        load_recipe("amy-net")
