@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import cv2
+import kornia_rs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,8 +16,14 @@ from lapdata.geometry.png import encode_grey
 
 
 def encode_mask(mask: Mask) -> bytes:
-    """An 8-bit greyscale PNG. Equal masks give equal bytes."""
+    """An 8-bit greyscale PNG that is quick to read. Equal masks give equal bytes."""
     return encode_grey(mask)
+
+
+def encode_mask_quickly(mask: Mask) -> bytes:
+    """As `encode_mask` in a quarter of the time, but as slow to read as any ordinary PNG."""
+    image = kornia_rs.image.Image(np.ascontiguousarray(mask)[..., None])
+    return image.encode("png", compress_level=1)
 
 
 def read_mask(source: Path | bytes) -> Mask:

@@ -2,20 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import chdir
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from uuid import uuid4
 
+from lapdata.domain.classes import ClassSet
 from lapdata.domain.errors import InputError, Problem, UsageError, naming
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.annotated import AnnotatedImage
 from lapdata.formats.class_list import classes_from_names, read_class_list
 from lapdata.formats.images import open_image
-from lapdata.formats.masks import encode_mask
+from lapdata.formats.masks import encode_mask_quickly
 from lapdata.formats.readers import FORMATS, find_sources, read_source, recognise
 from lapdata.geometry.rasterise import rasterise
-from lapdata.system.parallel import in_threads
+from lapdata.system.parallel import in_processes
+
+_CHUNK = 25
+_WORTH_PROCESSES = 400  # Fewer files are done before the workers have started.
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +37,35 @@ class ConvertResult:
 @dataclass(frozen=True, slots=True)
 class _Drawn:
     source: Path
+    picture: Path | None
     name: str
-    file: Path
+    staged: Path
+
+
+@dataclass(frozen=True, slots=True)
+class _Job:
+    format: str
+    classes: ClassSet
+    root: Path
+    encoding: str | None
+    staging: Path
+    current_folder: Path
+
+    def draw(self, sources: list[Path]) -> list[_Drawn | Problem]:
+        # A worker may be left from a call that was made in another folder.
+        with chdir(self.current_folder):
+            return [
+                item if isinstance(item, Problem) else self._stage(item)
+                for source in sources
+                for item in read_source(source, self.format, self.classes, self.root, self.encoding)
+            ]
+
+    def _stage(self, item: AnnotatedImage) -> _Drawn:
+        staged = self.staging / uuid4().hex
+        staged.write_bytes(encode_mask_quickly(rasterise(item.shapes, item.width, item.height)))
+        picture = item.image if isinstance(item.image, Path) else None
+        name = Path(item.name) if FORMATS[self.format].many_pictures else item.source
+        return _Drawn(item.source, picture, name.stem, staged)
 
 
 def convert(
@@ -61,32 +93,20 @@ def convert(
     format = format or recognise(source)
     sources = find_sources(source, format)
     root = source if source.is_dir() else source.parent
-    inputs = list(sources)
-    problems: list[Problem] = []
-
-    def pictures() -> Iterator[AnnotatedImage]:
-        for done, file in enumerate(sources, 1):
-            for item in read_source(file, format, class_set, root, encoding):
-                if isinstance(item, Problem):
-                    problems.append(item)
-                    continue
-                if isinstance(item.image, Path):
-                    inputs.append(item.image)
-                yield item
-            progress("Converting", done, len(sources))
-
     out.mkdir(parents=True, exist_ok=True)
     # Masks get their names last, when every input that they must not replace is known.
     with TemporaryDirectory(prefix=".converting-", dir=out) as staging:
-        draw = partial(_draw, Path(staging), FORMATS[format].many_pictures)
-        drawn = list(in_threads(draw, enumerate(pictures())))
-        protected = {_identity(file) for file in inputs}
+        job = _Job(format, class_set, root, encoding, Path(staging), Path.cwd())
+        items = list(_draw_all(job, sources, progress))
+        drawn = [item for item in items if isinstance(item, _Drawn)]
+        problems = [item for item in items if isinstance(item, Problem)]
+        inputs = {_identity(file) for file in [*sources, *(item.picture for item in drawn)] if file}
         written: dict[str, tuple[Path, Path]] = {}
         for item, target in zip(drawn, _targets(drawn, sources, root, out), strict=True):
             try:
                 if earlier := written.get(str(target).casefold()):
                     raise InputError(f"{target} is already the mask of {earlier[0]}")
-                _publish(item.file, target, protected)
+                _publish(item.staged, target, inputs)
                 written[str(target).casefold()] = item.source, target
             except (InputError, OSError) as error:
                 problems.append(Problem(str(item.source), str(error)))
@@ -95,11 +115,12 @@ def convert(
     return ConvertResult(format, out, masks, nested, tuple(problems))
 
 
-def _draw(staging: Path, by_picture: bool, numbered: tuple[int, AnnotatedImage]) -> _Drawn:
-    number, item = numbered
-    file = staging / str(number)
-    file.write_bytes(encode_mask(rasterise(item.shapes, item.width, item.height)))
-    return _Drawn(item.source, Path(item.name).stem if by_picture else item.source.stem, file)
+def _draw_all(job: _Job, sources: list[Path], progress: Progress) -> Iterator[_Drawn | Problem]:
+    chunks = [sources[start : start + _CHUNK] for start in range(0, len(sources), _CHUNK)]
+    run = in_processes if len(sources) >= _WORTH_PROCESSES else map
+    for done, items in enumerate(run(job.draw, chunks), 1):
+        yield from items
+        progress("Converting", done, len(chunks))
 
 
 def _targets(drawn: list[_Drawn], sources: list[Path], root: Path, out: Path) -> Iterator[Path]:
@@ -113,8 +134,8 @@ def _targets(drawn: list[_Drawn], sources: list[Path], root: Path, out: Path) ->
         yield out / folder / f"{item.name}.png"
 
 
-def _publish(file: Path, target: Path, protected: set[tuple[int, int] | None]) -> None:
-    if (present := _identity(target)) and (present in protected or not _is_mask(target)):
+def _publish(file: Path, target: Path, inputs: set[tuple[int, int] | None]) -> None:
+    if (present := _identity(target)) and (present in inputs or not _is_mask(target)):
         raise InputError(f"its mask would replace {target}; choose another output folder")
     target.parent.mkdir(parents=True, exist_ok=True)
     file.replace(target)

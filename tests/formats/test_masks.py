@@ -7,7 +7,7 @@ from PIL import Image
 
 from lapdata.domain.errors import InputError, Problem
 from lapdata.formats.class_list import read_class_list
-from lapdata.formats.masks import encode_mask, read_mask
+from lapdata.formats.masks import encode_mask, encode_mask_quickly, read_mask
 from lapdata.formats.readers import find_sources, read_source, recognise
 from lapdata.geometry.rasterise import rasterise
 from tests.labelme_files import CLASSES, encoded, noise, put
@@ -60,8 +60,9 @@ def test_one_bit_masks_are_zero_and_one():
     assert np.array_equal(read_mask(encoded(MASK > 0)), np.minimum(MASK, 1))
 
 
-def test_written_masks_are_greyscale_for_other_readers():
-    image = Image.open(io.BytesIO(encode_mask(MASK.T)))
+@pytest.mark.parametrize("encode", [encode_mask, encode_mask_quickly])
+def test_written_masks_are_greyscale_for_other_readers(encode):
+    image = Image.open(io.BytesIO(encode(MASK.T)))
     assert image.mode == "L"
     assert np.array_equal(image, MASK.T)
 

@@ -80,6 +80,16 @@ def test_masks_are_converted_but_not_onto_themselves(tmp_path):
     assert convert(tmp_path / "in", tmp_path / "in" / "masks", CLASSES.names).masks == ()
 
 
+def test_large_batches_in_workers_from_two_folders(tmp_path, monkeypatch):
+    for class_id in (1, 2):
+        folder = tmp_path / str(class_id)
+        for number in range(400):
+            write_labelme(folder / "in" / f"{number}.json", [record(CLASSES.names[class_id])])
+        monkeypatch.chdir(folder)
+        masks = convert("in", "out", CLASSES.names).masks
+        assert [np.sum(Image.open(mask)) for mask in masks] == [121 * class_id] * 400
+
+
 def test_the_command_loads_no_heavy_library(tmp_path, class_list):
     file = write_labelme(tmp_path / "a.json")
     arguments = ["convert", file, tmp_path / "out", "--classes", class_list]
