@@ -55,9 +55,8 @@ class Merge:
         """The merged mask: `mask` itself if nothing is merged."""
         if not self.groups:
             return mask
-        return np.frombuffer(bytearray(mask.tobytes()).translate(self.table), np.uint8).reshape(
-            mask.shape
-        )
+        merged = bytearray(mask.tobytes()).translate(self.table.data)
+        return np.frombuffer(merged, np.uint8).reshape(mask.shape)
 
     def looked_for(self, ids: Iterable[int]) -> frozenset[int]:
         """The remaining foreground classes whose every part is among `ids`."""

@@ -11,6 +11,7 @@ from lapdata.store.store import Store, find_root
 from lapdata.workflows.answers import aside, resolve
 from lapdata.workflows.assigning import assign
 from lapdata.workflows.classes import add_class, rename_class
+from lapdata.workflows.evaluate import evaluate
 from lapdata.workflows.export import export
 from lapdata.workflows.holds import hold, release
 from lapdata.workflows.importing import import_annotations
@@ -18,9 +19,11 @@ from lapdata.workflows.ingest import ingest
 from lapdata.workflows.listing import frames, log
 from lapdata.workflows.packs import pack
 from lapdata.workflows.patients import move, patients
+from lapdata.workflows.predict import predict
 from lapdata.workflows.runs import list_runs
 from lapdata.workflows.status import status
 from lapdata.workflows.team import add_person, remove_person, team
+from lapdata.workflows.train import train
 from lapdata.workflows.verdicts import approve, reject, reopen
 
 
@@ -75,5 +78,8 @@ class Workspace(Store):
     aside = aside
     resolve = resolve
 
+    train = train
+    predict = predict
     runs = list_runs
+    evaluate = evaluate
     export = export

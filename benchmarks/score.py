@@ -1,0 +1,133 @@
+"""`lapdata score` beside MONAI and surface-distance, on 1080p masks made from Endoscapes."""
+
+import csv
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from benchmarks.timing import Ratio, wall_seconds
+
+FRAMES = 100
+SIZE = (1920, 1080)
+CLASS_COUNT = 7
+TARGETS = {"MONAI": 8, "surface-distance": 5}
+
+Predict = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
+    for job, predicted, truth in make_inputs(scratch, data / "endoscapes", FRAMES):
+        ours = scratch / "lapdata.csv"
+        command = (sys.executable, "-m", "lapdata", "score", predicted, truth, "--csv", ours)
+        lapdata_s = wall_seconds(*command)
+        for peer, target in TARGETS.items():
+            script = Path(__file__).with_name("score_peers.py")
+            out = scratch / f"{peer}.json"
+            peer_s = wall_seconds(sys.executable, script, peer, predicted, truth, out)
+            yield Ratio(f"score {FRAMES} {job}", peer, peer_s, lapdata_s, target)
+        check_agreement(ours, scratch / "MONAI.json")
+
+
+def check_agreement(ours: Path, monai: Path) -> None:
+    with ours.open() as file:
+        rows = {(row["name"], int(row["class"])): row for row in csv.DictReader(file)}
+    expected = {(row["name"], row["class"]): row for row in json.loads(monai.read_text())}
+    if rows.keys() != expected.keys():
+        raise AssertionError(f"only one tool scored {rows.keys() ^ expected.keys()}")
+    # MONAI takes its percentile in float32.
+    for key, row in expected.items():
+        for metric, slack in (("dice", 1e-5), ("iou", 1e-5), ("hd95", 0.1)):
+            value = math.hypot(*SIZE) if row[metric] is None else row[metric]
+            if not abs(float(rows[key][metric]) - value) <= slack:
+                raise AssertionError(f"{key} {metric}: {rows[key][metric]}, but MONAI has {value}")
+
+
+def make_inputs(scratch: Path, endoscapes: Path, count: int) -> list[tuple[str, Path, Path]]:
+    """Models fitted on the training patients predict the others' frames, then the rest."""
+    with (endoscapes / "patients.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    training = [
+        _read(endoscapes, row["file"], (192, 108)) for row in rows if row["split"] == "train"
+    ]
+    pictures, masks = (np.stack(part) for part in zip(*training, strict=True))
+    predictors = {
+        "smooth masks": _warped,
+        "predictions of a small network": _small_network(pictures, masks),
+        "predictions of a per-pixel classifier": _colour_classifier(pictures, masks),
+    }
+    folders = {job: scratch / job.replace(" ", "-") for job in (*predictors, "truth")}
+    for folder in folders.values():
+        folder.mkdir(parents=True)
+    for row in sorted(rows, key=lambda row: row["split"] == "train")[:count]:
+        picture, truth = _read(endoscapes, row["file"], SIZE)
+        made = {job: predict(picture, truth) for job, predict in predictors.items()}
+        for job, mask in (made | {"truth": truth}).items():
+            cv2.imwrite(str(folders[job] / Path(row["file"]).with_suffix(".png")), mask)
+    return [(job, folders[job], folders["truth"]) for job in predictors]
+
+
+def _read(endoscapes: Path, name: str, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    picture = cv2.imread(str(endoscapes / "images" / name))
+    mask = cv2.imread(str((endoscapes / "masks" / name).with_suffix(".png")), 0)
+    mask[mask >= CLASS_COUNT] = 0  # The peers have no ignore.
+    return cv2.resize(picture, size), cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST)
+
+
+def _warped(picture: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    turn = cv2.getRotationMatrix2D((700, 400), 1.5, 1.02)
+    return cv2.warpAffine(truth, turn, SIZE, flags=cv2.INTER_NEAREST)
+
+
+def _colour_classifier(pictures: np.ndarray, masks: np.ndarray) -> Predict:
+    """The likeliest class for a pixel's colour and place, rare classes favoured: heavy speckle."""
+
+    def cells(picture: np.ndarray) -> np.ndarray:
+        height, width = picture.shape[-3:-1]
+        place = (np.arange(height) * 4 // height)[:, None] * 6 + np.arange(width) * 6 // width
+        return (picture >> 4) @ np.array([256, 16, 1]) + place * 4096
+
+    seen = np.bincount(
+        (cells(pictures) * CLASS_COUNT + masks).ravel(), None, 24 * 4096 * CLASS_COUNT
+    )
+    seen = seen.reshape(-1, CLASS_COUNT)
+    table = (seen / seen.sum(axis=0) ** 0.7).argmax(axis=1).astype(np.uint8)
+    return lambda picture, truth: table[cells(picture)]
+
+
+def _small_network(pictures: np.ndarray, masks: np.ndarray) -> Predict:
+    """Five convolutions after a few seconds of training: ragged borders and stray islands."""
+    import torch
+    from torch import nn
+
+    def tensor(batch: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(batch).permute(0, 3, 1, 2) / 255
+
+    torch.manual_seed(0)
+    layers = []
+    for inputs, stride, dilation in ((3, 2, 1), (16, 2, 1), (16, 1, 2), (16, 1, 4)):
+        layers += [
+            nn.Conv2d(inputs, 16, 3, stride, dilation, dilation),
+            nn.BatchNorm2d(16),
+            nn.ReLU(),
+        ]
+    network = nn.Sequential(*layers, nn.Conv2d(16, CLASS_COUNT, 1))
+    labels = torch.from_numpy(masks[:, ::4, ::4]).long()
+    loss = nn.CrossEntropyLoss(labels.ravel().bincount() ** -0.6)
+    optimiser = torch.optim.Adam(network.parameters(), 0.01)
+    for batch in torch.randint(len(labels), (400, 8)):
+        optimiser.zero_grad()
+        loss(network(tensor(pictures[batch.numpy()])), labels[batch]).backward()
+        optimiser.step()
+    network.eval()
+
+    def predict(picture: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        with torch.no_grad():
+            logits = network(tensor(cv2.resize(picture, (384, 216))[None]))[0].numpy()
+        return np.argmax([cv2.resize(plane, SIZE) for plane in logits], axis=0).astype(np.uint8)
+
+    return predict
