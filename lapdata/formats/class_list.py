@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from lapdata.domain.classes import IGNORE_NAME, ClassSet, label_key
-from lapdata.domain.errors import InputError
+from lapdata.domain.errors import InputError, naming
 from lapdata.formats.text import read_text
 
 _BACKGROUND_NAME = re.compile(
@@ -15,9 +15,10 @@ _BACKGROUND_NAME = re.compile(
 
 
 def read_class_list(path: Path, encoding: str | None = None) -> ClassSet:
-    """Empty lines and lines that start with # are passed over."""
-    lines = (line.strip() for line in read_text(path, encoding).splitlines())
-    return classes_from_names(line for line in lines if line and not line.startswith("#"))
+    """Empty lines and lines that start with # are passed over. Errors name the file."""
+    with naming(path):
+        lines = (line.strip() for line in read_text(path, encoding).splitlines())
+        return classes_from_names(line for line in lines if line and not line.startswith("#"))
 
 
 def classes_from_names(names: Iterable[str]) -> ClassSet:

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 from lapdata.domain.classes import ClassSet
-from lapdata.domain.errors import InputError, Problem, UsageError, naming
+from lapdata.domain.errors import InputError, Problem, UsageError
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.annotated import AnnotatedImage
 from lapdata.formats.class_list import classes_from_names, read_class_list
@@ -86,8 +86,7 @@ def convert(
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is a file; the masks need a folder")
     if isinstance(classes, Path | str):
-        with naming(classes):
-            class_set = read_class_list(Path(classes), encoding)
+        class_set = read_class_list(Path(classes), encoding)
     else:
         class_set = classes_from_names(classes)
     format = format or recognise(source)
