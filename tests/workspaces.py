@@ -72,7 +72,9 @@ def task_of(workspace, frame):
     return next(task for task in open_tasks(workspace) if task.frame == frame)
 
 
-def answer(workspace, task, annotation=None, decision=None, comment=""):
-    given = Answer(task.assignment, Channel.LABELME, annotation or task.base, decision, comment)
+def answer(workspace, task, annotation=None, decision=None, comment="", seconds=None):
+    given = Answer(
+        task.assignment, Channel.LABELME, annotation or task.base, decision, comment, seconds
+    )
     with open_desk(workspace) as desk:
         return receive(desk, given)

@@ -1,11 +1,14 @@
 """Seeing what is in a workspace."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lapdata.cli.console import count, say, show_json, show_table, suggest, warn
 from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
+
+if TYPE_CHECKING:
+    from lapdata.workflows.status import Status
 
 app = typer.Typer()
 
@@ -30,10 +33,7 @@ def status(json: JsonOption = False, workspace: WorkspaceOption = None) -> None:
     if found.held or found.unusable:
         say(f"Left out: {found.held:,} held at the privacy gate, {found.unusable:,} unusable")
     if found.queues:
-        say("")
-        show_table(
-            ("person", "tier", "waiting"), ((q.person, q.tier, q.waiting) for q in found.queues)
-        )
+        _show_team(found)
     if found.aside:
         warn(f"{count(found.aside, 'doubtful answer')} kept aside")
     return suggest(found.next_step)
@@ -88,6 +88,38 @@ def log(
         words = (entry.at[:19].replace("T", " "), "UTC ", entry.event, who, known and f"({known})")
         say(" ".join(filter(None, words)) + (entry.detail and f": {entry.detail}"))
     return None
+
+
+def _show_team(found: "Status") -> None:
+    def shown(value: float | None, style: str) -> str:
+        return "" if value is None else format(value, style)
+
+    say("")
+    show_table(
+        ("person", "tier", "waiting", "done", "a day", "median s", "rejected"),
+        (
+            (
+                *(queue.person, queue.tier, queue.waiting, queue.pace.done),
+                shown(queue.pace.per_day, ".0f"),
+                shown(queue.pace.median_seconds, ".0f"),
+                shown(queue.pace.rejected, ".0%"),
+            )
+            for queue in found.queues
+        ),
+    )
+    say("")
+    for tier, pace in found.tiers.items():
+        if pace.corrected is not None:
+            extent = (
+                "" if pace.changed is None else f" ({pace.changed:.0%} of labelled pixels each)"
+            )
+            rejects, corrects = shown(pace.rejected, ".0%"), shown(pace.corrected, ".0%")
+            say(f"The {tier} tier rejects {rejects}, and corrects {corrects} of the rest{extent}.")
+    if found.hours_left_in_all:
+        say(
+            f"Hours left at this pace: {found.hours_left:.1f} for the frames begun, "
+            f"{found.hours_left_in_all:.1f} for all."
+        )
 
 
 def _clock(seconds: float | None) -> str:

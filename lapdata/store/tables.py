@@ -154,6 +154,7 @@ revisions = Table(
     _required("created_at", Text),
     _required("looked_for", JSON),
     _required("areas", JSON),  # Pixels of each class.
+    Column("changed", Float),  # The share of labelled pixels that differ from its parent's.
     _required("tags", JSON),
     _required("unusable", Boolean),
     _required("digest", Text),

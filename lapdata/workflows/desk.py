@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
 from sqlalchemy import Connection, insert, select, update
 
 from lapdata.domain.errors import ReviewError
@@ -12,7 +13,7 @@ from lapdata.domain.review import Channel, Decision, Person, Protocol, Review, S
 from lapdata.domain.shapes import Annotation
 from lapdata.geometry.rasterise import class_areas, rasterise
 from lapdata.store.gate import PASSES_GATE
-from lapdata.store.reviews import read_team, review_columns, review_of
+from lapdata.store.reviews import read_annotations, read_team, review_columns, review_of
 from lapdata.store.store import Store, now, read_classes
 from lapdata.store.tables import AnyRow, assignments, events, frames, revisions, verdicts
 
@@ -161,7 +162,12 @@ class Desk:
         execute(ending, {"closed_at": now()})
 
     def _add_revision(self, frame: AnyRow, annotation: Annotation, origin: Origin) -> int:
-        areas = class_areas(rasterise(annotation.shapes, frame.width, frame.height))
+        mask = rasterise(annotation.shapes, frame.width, frame.height)
+        areas, changed = class_areas(mask), None
+        if frame.revision_id is not None:
+            parent = read_annotations(self.connection, [frame.revision_id])[frame.revision_id]
+            before = rasterise(parent.shapes, frame.width, frame.height)
+            changed = np.count_nonzero(mask != before) / max(np.count_nonzero(mask | before), 1)
         drawn = self.classes.foreground_ids & areas.keys()
         revision = annotation.to_json() | {
             "frame_id": frame.id,
@@ -172,6 +178,7 @@ class Desk:
             "created_at": now(),
             "looked_for": sorted(origin.looked_for | drawn),
             "areas": areas,
+            "changed": changed,
             "digest": annotation.digest(),
         }
         added = self.connection.execute(insert(revisions).returning(revisions.c.id), revision)

@@ -155,12 +155,8 @@ class VideoBatch:
                 shared | asdict(frame) | {"image": image, "flags": " ".join(frame.flags)}
                 for frame, image in zip(sampled.frames, images, strict=True)
             ]
-            had = set(connection.scalars(select(frames.c.id).where(frames.c.video_id == video.key)))
-            # A frame that was sampled before has just been written again.
-            new = insert(frames)
-            rewritten = new.on_conflict_do_update(["id"], set_={"sha256": new.excluded.sha256})
-            connection.execute(rewritten, rows)
-            self._intake.frames_added += sum(frame.id not in had for frame in sampled.frames)
+            added = connection.execute(insert(frames).on_conflict_do_nothing(), rows)
+            self._intake.frames_added += added.rowcount
 
     def _remove_unrecorded(self, request: SampleRequest) -> None:
         theirs = select(frames.c.id).where(frames.c.video_id == request.key)

@@ -123,8 +123,8 @@ def leak_of(connection: Connection, group: set[int], excluded: list[str], reason
             spoiled.add(run.name)
     straddling = (
         select(release_revisions.c.release_id)
-        .join(revisions)
-        .join(frames, frames.c.id == revisions.c.frame_id)
+        .join_from(release_revisions, revisions)
+        .join_from(revisions, frames, frames.c.id == revisions.c.frame_id)
         .where(among(frames.c.patient_id, group))
         .group_by(release_revisions.c.release_id)
         .having(func.count(release_revisions.c.side.distinct()) > 1)

@@ -132,7 +132,7 @@ def _footage(connection: Connection, source: str) -> ColumnElement[bool]:
     if len(found) > 1:
         raise UsageError(f'{len(found)} files are named "{source}"; give a path or a frame\'s id')
     if found:
-        return (frames.c.video_id == found[0]) | (frames.c.id == found[0])
+        return or_(frames.c.video_id == found[0], frames.c.id == found[0])
     if (patient_id := find_patient(connection, source)) is not None:
         return frames.c.patient_id == patient_id
     raise UsageError(f'"{source}" is no file, frame or patient here; see `lapdata patients list`')
@@ -148,8 +148,10 @@ def move_frames(connection: Connection, chosen: ColumnElement[bool], target_id: 
     used = select(run_patients.c.run_id, literal(target_id), run_patients.c.use).where(
         among(run_patients.c.patient_id, old_ids)
     )
-    released = select(release_revisions.c.side).join(revisions).distinct()
-    released = released.join(frames, frames.c.id == revisions.c.frame_id).where(*moving)
+    released = select(release_revisions.c.side).join_from(release_revisions, revisions).distinct()
+    released = released.join_from(revisions, frames, frames.c.id == revisions.c.frame_id).where(
+        *moving
+    )
     exposed = {_SIDE_OF_USE[row.use] for row in execute(used)} | set(connection.scalars(released))
     old = execute(select(_PATIENTS).where(among(_PATIENTS.c.id, old_ids))).all()
 

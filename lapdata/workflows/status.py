@@ -11,6 +11,7 @@ from lapdata.store.store import Store
 from lapdata.store.tables import answers, assignments, frames, releases, revisions, runs, videos
 from lapdata.workflows.answers import IS_ASIDE
 from lapdata.workflows.desk import IS_OPEN
+from lapdata.workflows.pace import Pace, RecentWork, hours_left
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,11 +19,15 @@ class Queue:
     person: str
     tier: Tier
     waiting: int
+    pace: Pace
 
 
 @dataclass(frozen=True, slots=True)
 class Status:
-    """`unusable` frames are among the approved ones, and `held` frames among those of any state."""
+    """`unusable` frames are among the approved ones, and `held` frames among those of any state.
+
+    `hours_left` is for the frames that have been begun, and `hours_left_in_all` for every frame.
+    """
 
     protocol: str
     patients: int
@@ -32,6 +37,9 @@ class Status:
     held: int
     unusable: int
     queues: list[Queue]
+    tiers: dict[Tier, Pace]
+    hours_left: float | None
+    hours_left_in_all: float | None
     aside: int
     runs: int
     releases: int
@@ -54,6 +62,10 @@ def status(store: Store) -> Status:
         lengths = select(*queue, func.count()).where(IS_OPEN).group_by(*queue)
         waiting = {(row[0], row[1]): row[2] for row in connection.execute(lengths)}
         latest = revisions.join(frames, frames.c.revision_id == revisions.c.id)
+        work = RecentWork(connection)
+        tiers = {tier: work.pace(tier) for tier in (Tier.ANNOTATOR, *protocol.reviewers)}
+        begun = {s: sum(row[3] for row in groups if row[0] == s and row[1]) for s in State}
+        every = begun | {State.ANNOTATING: begun[State.ANNOTATING] + begun[State.UNLABELLED]}
         found = Status(
             protocol=protocol.name,
             patients=len({row.patient_id for row in groups}),
@@ -65,19 +77,24 @@ def status(store: Store) -> Status:
                 latest, revisions.c.unusable == true(), frames.c.state == State.APPROVED
             ),
             queues=[
-                Queue(person.name, tier, waiting.get((person.id, tier), 0))
+                Queue(
+                    person.name, tier, waiting.get((person.id, tier), 0), work.pace(tier, person.id)
+                )
                 for tier in Tier
                 for person in read_team(connection).values()
                 if person.active and tier in person.roles
             ],
+            tiers=tiers,
+            hours_left=hours_left(begun, tiers),
+            hours_left_in_all=hours_left(every, tiers),
             aside=count(answers, IS_ASIDE),
             runs=count(runs, runs.c.finished_at.is_not(None)),
             releases=count(releases),
         )
-    return replace(found, next_step=_next_step(found, (Tier.ANNOTATOR, *protocol.reviewers)))
+    return replace(found, next_step=_next_step(found))
 
 
-def _next_step(found: Status, tiers: tuple[Tier, ...]) -> str:
+def _next_step(found: Status) -> str:
     approved = found.states[State.APPROVED]
     if not found.frames:
         return "lapdata ingest VIDEOS"
@@ -86,7 +103,7 @@ def _next_step(found: Status, tiers: tuple[Tier, ...]) -> str:
     if approved == found.frames:
         return "lapdata export" if found.runs else "lapdata train, or lapdata export"
     for tier in Tier:
-        needed = tier in tiers or found.states[STATE_OF_TIER[tier]]
+        needed = tier in found.tiers or found.states[STATE_OF_TIER[tier]]
         if needed and not any(queue.tier is tier for queue in found.queues):
             return f"lapdata team add NAME --role {tier}"
     longest = max(found.queues, key=lambda queue: queue.waiting)

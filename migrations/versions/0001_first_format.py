@@ -219,6 +219,7 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Text(), nullable=False),
         sa.Column("looked_for", sa.JSON(), nullable=False),
         sa.Column("areas", sa.JSON(), nullable=False),
+        sa.Column("changed", sa.Float(), nullable=True),
         sa.Column("tags", sa.JSON(), nullable=False),
         sa.Column("unusable", sa.Boolean(), nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),

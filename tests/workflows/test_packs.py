@@ -1,0 +1,154 @@
+import json
+import shutil
+
+import pytest
+
+from lapdata.domain.errors import UsageError
+from tests.workspaces import team_workspace
+
+TRIANGLE = {"label": "Hepatic  Vein", "shape_type": "polygon", "points": [[5, 5], [40, 5], [5, 40]]}
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return team_workspace(tmp_path, patients="a", frames=2)
+
+
+def first_file(folder):
+    return min(folder.glob("*.json"))
+
+
+def edit(folder, *ticks, shapes=None):
+    content = json.loads(first_file(folder).read_text())
+    assert set(ticks) <= content["flags"].keys()
+    content["flags"] |= dict.fromkeys(ticks, True)
+    content["shapes"] = content["shapes"] if shapes is None else shapes
+    first_file(folder).write_text(json.dumps(content))
+
+
+def turn(workspace, person, *ticks, shapes=None):
+    folder = workspace.pack(person).folder
+    edit(folder, *ticks, shapes=shapes)
+    return folder, workspace.import_annotations(folder, by=person)
+
+
+def state(workspace):
+    return workspace.frames()[0].state
+
+
+def test_reject_rework_correct_and_audit(workspace):
+    _, result = turn(workspace, "annotator1", "tag: smoke", shapes=[TRIANGLE])
+    assert (result.taken, result.unanswered, state(workspace)) == (1, 1, "in_review")
+    turn(workspace, "reviewer1", "reject", shapes=[TRIANGLE | {"description": "too small"}])
+    assert state(workspace) == "annotating"
+
+    larger = TRIANGLE | {"points": [[5, 5], [50, 5], [5, 50]]}
+    rework, _ = turn(workspace, "annotator1", shapes=[larger])
+    assert (
+        "note: reviewer1 rejected: too small" in json.loads(first_file(rework).read_text())["flags"]
+    )
+    turn(workspace, "reviewer1", "approve", shapes=[larger | {"label": "glissonean pedicle"}])
+    turn(workspace, "auditor1", "approve")
+
+    entries = workspace.log(workspace.frames()[0].id).entries
+    assert [(e.event, e.person, e.revision) for e in entries if e.event != "assigned"] == [
+        ("revision", "annotator1", 1),
+        ("reject", "reviewer1", 1),
+        ("revision", "annotator1", 2),
+        ("revision", "reviewer1", 3),
+        ("approve", "reviewer1", 3),
+        ("approve", "auditor1", 3),
+    ]
+    assert state(workspace) == "approved"
+    assert "Glissonean pedicle #smoke" in [entry.detail for entry in entries]
+
+
+def test_no_tick_is_no_verdict_and_two_are_an_error(workspace):
+    turn(workspace, "annotator1", shapes=[TRIANGLE])
+    assert turn(workspace, "reviewer1")[1].unanswered == 1
+    for ticks, cause in ((("approve", "reject"), "both"), (("reject",), "no reason")):
+        (problem,) = turn(workspace, "reviewer1", *ticks)[1].problems
+        assert cause in problem.cause
+    assert state(workspace) == "in_review"
+
+
+def test_importing_again_changes_nothing(workspace):
+    folder, _ = turn(workspace, "annotator1", shapes=[TRIANGLE])
+    turn(workspace, "reviewer1", "approve")
+    again = workspace.import_annotations(folder, by="annotator1")
+    assert (again.taken, again.known, again.problems, state(workspace)) == (0, 1, [], "in_audit")
+
+
+def test_a_stale_pack_is_kept_aside_and_can_be_taken(workspace):
+    folder, _ = turn(workspace, "annotator1", shapes=[TRIANGLE])
+    turn(workspace, "reviewer1", "approve")
+    turn(workspace, "auditor1", "approve")
+    edit(folder, shapes=[TRIANGLE, TRIANGLE | {"label": "__ignore__"}])
+    (problem,) = workspace.import_annotations(folder, by="annotator1").problems
+    assert "stale" in problem.cause
+    assert (state(workspace), workspace.frames()[0].revision) == ("approved", 1)
+
+    workspace.resolve(workspace.aside()[0].id, take=True)
+    assert (state(workspace), workspace.frames()[0].revision) == ("in_review", 2)
+    assert workspace.aside() == []
+
+
+def test_a_verdict_binds_to_the_revision_that_was_seen(workspace):
+    drawn, _ = turn(workspace, "annotator1", shapes=[TRIANGLE])
+    seen = workspace.pack("reviewer1").folder
+    edit(drawn, shapes=[TRIANGLE | {"label": "glissonean pedicle"}])
+    assert workspace.import_annotations(drawn, by="annotator1").taken == 1
+
+    edit(seen, "approve")
+    assert workspace.import_annotations(seen, by="reviewer1").problems
+    frame = workspace.frames()[0].id
+    assert "--revision 2" in workspace.approve([frame], by="reviewer1").problems[0].cause
+    assert workspace.approve([frame], by="reviewer1", revision=1).problems
+    assert state(workspace) == "in_review"
+    assert workspace.approve([frame], by="reviewer1", revision=2).states == {frame: "in_audit"}
+    assert workspace.log(frame).entries[-1].channel == "terminal"
+
+
+@pytest.mark.parametrize("by", [None, "reviewer1"])
+def test_a_pack_counts_only_for_its_person(workspace, by):
+    folder = workspace.pack("annotator1").folder
+    edit(folder, shapes=[TRIANGLE])
+    result = workspace.import_annotations(folder, by=by, approved=by is None)
+    assert "pack of annotator1" in result.problems[0].cause
+    assert state(workspace) == "annotating"
+
+
+def test_a_file_copied_over_another_is_refused(workspace):
+    folder = workspace.pack("annotator1").folder
+    edit(folder, shapes=[TRIANGLE])
+    shutil.copy(first_file(folder), max(folder.glob("*.json")))
+    (problem,) = workspace.import_annotations(folder, by="annotator1").problems
+    assert "renamed or copied" in problem.cause
+
+
+@pytest.mark.parametrize(("tick", "exported"), [("nothing to label", 2), ("unusable frame", 1)])
+def test_explicit_answers_go_through_review(workspace, tick, exported):
+    for ticks, shapes in (([tick], None), ([], [TRIANGLE])):
+        turn(workspace, "annotator1", *ticks, shapes=shapes)
+        turn(workspace, "reviewer1", "approve")
+        turn(workspace, "auditor1", "approve")
+    result = workspace.export(split="none")
+    assert (result.frames["none"], result.left_out["unusable"]) == (exported, 2 - exported)
+    assert workspace.status().unusable == 2 - exported
+
+
+def test_a_pack_never_overwrites_a_folder(workspace):
+    with pytest.raises(UsageError, match="not empty"):
+        workspace.pack("annotator1", workspace.pack("annotator1").folder)
+
+
+def test_a_class_renamed_or_added_while_a_pack_is_out(workspace):
+    folder = workspace.pack("annotator1").folder
+    workspace.rename_class("hepatic vein", "vein")
+    workspace.add_class("bile duct")
+    edit(folder, shapes=[TRIANGLE])
+    workspace.import_annotations(folder, by="annotator1")
+    turn(workspace, "reviewer1", "approve")
+    turn(workspace, "auditor1", "approve")
+    release = json.loads((workspace.export(split="none").folder / "release.json").read_text())
+    assert [item["name"] for item in release["classes"]][1:] == ["Glissonean pedicle", "vein"]
