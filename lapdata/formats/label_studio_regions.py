@@ -76,11 +76,9 @@ def _by_region(entries: list[Entry]) -> Iterator[tuple[str, list[Entry]]]:
 
 
 def _check_entry(entry: Entry, drawn: Mapping[str, Any], width: int, height: int) -> None:
-    drawn_on = (entry.get("original_width") or width, entry.get("original_height") or height)
-    if drawn_on != (width, height):
-        raise InputError(
-            f"was drawn on {drawn_on[0]}×{drawn_on[1]} pixels, and the picture is {width}×{height}"
-        )
+    wide, high = entry.get("original_width") or width, entry.get("original_height") or height
+    if (wide, high) != (width, height):
+        raise InputError(f"was drawn on {wide!r}×{high!r}, and the picture is {width}×{height}")
     value = entry["value"]
     if value is not drawn and any(value[k] != drawn.get(k) for k in _GEOMETRY_KEYS if k in value):
         raise InputError("two different regions have this id")

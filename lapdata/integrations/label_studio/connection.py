@@ -77,7 +77,7 @@ class Connection:
 
         try:
             # The SDK would repeat a request after a 5xx, and an import is not idempotent.
-            return LabelStudio(
+            return LabelStudio(  # type: ignore[no-untyped-call]
                 base_url=self.url,
                 api_key=self._token,
                 httpx_client=self._http,
