@@ -107,6 +107,7 @@ frames = Table(
     _required("chosen_by", Text),  # "sampling" or "import"; "model" biases a score.
     _required("flags", Text),  # Words, with spaces between.
     _required("held", Boolean, default=False),
+    _required("in_segment", Boolean, default=True),
     _required("state", Text, default="unlabelled"),
     _required("round", Integer, default=1),
     Column("revision_id", ForeignKey("revisions.id", use_alter=True)),
@@ -114,6 +115,18 @@ frames = Table(
     Index(None, "patient_id", "sequence", "time_s", "source"),
     Index(None, "state", "held", "patient_id"),
     Index("ix_frames_annotated", "revision_id", sqlite_where=text("revision_id IS NOT NULL")),
+)
+
+# Derived data: a run's suggestion, or a neighbour's revision carried over.
+proposals = Table(
+    "proposals",
+    metadata,
+    _key("id", Integer),
+    _required("frame_id", ForeignKey("frames.id"), index=True),
+    Column("run_id", ForeignKey("runs.id")),
+    Column("source_revision_id", ForeignKey("revisions.id", use_alter=True)),
+    _required("created_at", Text),
+    _required("shapes", JSON),
 )
 
 people = Table(
@@ -154,7 +167,9 @@ revisions = Table(
     _required("created_at", Text),
     _required("looked_for", JSON),
     _required("areas", JSON),  # Pixels of each class.
-    Column("changed", Float),  # The share of labelled pixels that differ from its parent's.
+    Column("proposal_id", ForeignKey("proposals.id")),
+    # The share of labelled pixels that differ from the proposal shown, or else from its parent.
+    Column("changed", Float),
     _required("tags", JSON),
     _required("unusable", Boolean),
     _required("digest", Text),

@@ -10,13 +10,15 @@ from sqlalchemy import ColumnElement, exists, func, select
 from lapdata.domain.errors import Problem, ReviewError, UsageError
 from lapdata.domain.patients import Side
 from lapdata.domain.review import STATE_OF_TIER, Person, State, Tier
-from lapdata.store.gate import PASSES_GATE
+from lapdata.store.gate import IN_SEGMENT, PASSES_GATE
 from lapdata.store.reviews import TIME_ORDER, find_frame, find_person, review_of
 from lapdata.store.store import Store
 from lapdata.store.tables import assignments, frames, patients
 from lapdata.workflows.desk import IS_OPEN, Desk, open_desk
 
-_WORTH_ANNOTATING = ~frames.c.flags.contains("blank") & ~frames.c.flags.contains("frozen")
+_WORTH_ANNOTATING = (
+    IN_SEGMENT & ~frames.c.flags.contains("blank") & ~frames.c.flags.contains("frozen")
+)
 _UNASSIGNED = ~exists().where(assignments.c.frame_id == frames.c.id, IS_OPEN)
 
 

@@ -50,7 +50,7 @@ class DemoResult:
 def demo(
     folder: Path | str | None = None,
     *,
-    minutes: float = 0.6,
+    minutes: float = 0.7,
     narrate: Narrate = lambda _: None,
     progress: Progress = no_progress,
 ) -> DemoResult:

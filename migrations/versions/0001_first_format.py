@@ -113,6 +113,7 @@ def upgrade() -> None:
         sa.Column("chosen_by", sa.Text(), nullable=False),
         sa.Column("flags", sa.Text(), nullable=False),
         sa.Column("held", sa.Boolean(), nullable=False),
+        sa.Column("in_segment", sa.Boolean(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("round", sa.Integer(), nullable=False),
         sa.Column("revision_id", sa.Integer(), nullable=True),
@@ -185,6 +186,23 @@ def upgrade() -> None:
     op.create_index("ix_events_frame_id", "events", ["frame_id"])
 
     op.create_table(
+        "proposals",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("frame_id", sa.Text(), nullable=False),
+        sa.Column("run_id", sa.Integer(), nullable=True),
+        sa.Column("source_revision_id", sa.Integer(), nullable=True),
+        sa.Column("created_at", sa.Text(), nullable=False),
+        sa.Column("shapes", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["frame_id"], ["frames.id"], name="fk_proposals_frame_id"),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="fk_proposals_run_id"),
+        sa.ForeignKeyConstraint(
+            ["source_revision_id"], ["revisions.id"], name="fk_proposals_source_revision_id"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_proposals"),
+    )
+    op.create_index("ix_proposals_frame_id", "proposals", ["frame_id"])
+
+    op.create_table(
         "answers",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("assignment_id", sa.Text(), nullable=False),
@@ -219,6 +237,7 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Text(), nullable=False),
         sa.Column("looked_for", sa.JSON(), nullable=False),
         sa.Column("areas", sa.JSON(), nullable=False),
+        sa.Column("proposal_id", sa.Integer(), nullable=True),
         sa.Column("changed", sa.Float(), nullable=True),
         sa.Column("tags", sa.JSON(), nullable=False),
         sa.Column("unusable", sa.Boolean(), nullable=False),
@@ -230,6 +249,7 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["frame_id"], ["frames.id"], name="fk_revisions_frame_id"),
         sa.ForeignKeyConstraint(["parent_id"], ["revisions.id"], name="fk_revisions_parent_id"),
         sa.ForeignKeyConstraint(["person_id"], ["people.id"], name="fk_revisions_person_id"),
+        sa.ForeignKeyConstraint(["proposal_id"], ["proposals.id"], name="fk_revisions_proposal_id"),
         sa.PrimaryKeyConstraint("id", name="pk_revisions"),
     )
     op.create_index("ix_revisions_frame_id", "revisions", ["frame_id"])
