@@ -207,6 +207,38 @@ answers = Table(
     Index("ix_answers_aside", "id", sqlite_where=text("doubt IS NOT NULL AND resolution IS NULL")),
 )
 
+# Each person's project in Label Studio. The one with no person holds the pictures.
+label_studio_projects = Table(
+    "label_studio_projects",
+    metadata,
+    _key("marker", Text),  # Random, and written into the project's description.
+    Column("person_id", ForeignKey("people.id"), unique=True),
+    Column("project_id", Integer),
+    Column("project_made_at", Text),  # By the server's clock. Its ids are reused.
+)
+
+# The tasks that are in Label Studio, or on their way there.
+label_studio_tasks = Table(
+    "label_studio_tasks",
+    metadata,
+    _key("key", Text),
+    _required("assignment_id", ForeignKey("assignments.id"), index=True),
+    _required("user_id", Integer),
+    Column("task_id", Integer),
+    _required("sent_at", Text),
+    _required("data_digest", Text),
+    _required("vocabulary", Text),  # A digest of the classes and tags that it offers.
+    _required("pictures", JSON),  # The ids of its frame and of those shown beside it.
+    Column("stamp", Text),  # The server's time of its last change, when it was last read.
+    _required("seen", JSON, default={}),  # A digest of each annotation that has been read.
+    _required("spent", Boolean, default=False),  # Its assignment needs no task, or a new one.
+    _required("blind", Boolean, default=False),  # Its picture went missing.
+    Column("retired_at", Text),  # When it left the person's stream.
+    Column("notice", Text),  # What the next task tells them.
+    Column("carried", JSON(none_as_null=True)),  # Their work so far, for the next task.
+    _required("shown", JSON),
+)
+
 # The rest of a frame's history: holds, questions, reopenings, moves.
 events = Table(
     "events",

@@ -64,6 +64,18 @@ def upgrade() -> None:
         sa.UniqueConstraint("name", name="uq_runs_name"),
     )
     op.create_table(
+        "label_studio_projects",
+        sa.Column("marker", sa.Text(), nullable=False),
+        sa.Column("person_id", sa.Integer(), nullable=True),
+        sa.Column("project_id", sa.Integer(), nullable=True),
+        sa.Column("project_made_at", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["person_id"], ["people.id"], name="fk_label_studio_projects_person_id"
+        ),
+        sa.PrimaryKeyConstraint("marker", name="pk_label_studio_projects"),
+        sa.UniqueConstraint("person_id", name="uq_label_studio_projects_person_id"),
+    )
+    op.create_table(
         "patient_links",
         sa.Column("first_id", sa.Integer(), nullable=False),
         sa.Column("second_id", sa.Integer(), nullable=False),
@@ -225,6 +237,31 @@ def upgrade() -> None:
         ["id"],
         sqlite_where=sa.text("doubt IS NOT NULL AND resolution IS NULL"),
     )
+
+    op.create_table(
+        "label_studio_tasks",
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("assignment_id", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Integer(), nullable=False),
+        sa.Column("task_id", sa.Integer(), nullable=True),
+        sa.Column("sent_at", sa.Text(), nullable=False),
+        sa.Column("data_digest", sa.Text(), nullable=False),
+        sa.Column("vocabulary", sa.Text(), nullable=False),
+        sa.Column("pictures", sa.JSON(), nullable=False),
+        sa.Column("stamp", sa.Text(), nullable=True),
+        sa.Column("seen", sa.JSON(), nullable=False),
+        sa.Column("spent", sa.Boolean(), nullable=False),
+        sa.Column("blind", sa.Boolean(), nullable=False),
+        sa.Column("retired_at", sa.Text(), nullable=True),
+        sa.Column("notice", sa.Text(), nullable=True),
+        sa.Column("carried", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("shown", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["assignment_id"], ["assignments.id"], name="fk_label_studio_tasks_assignment_id"
+        ),
+        sa.PrimaryKeyConstraint("key", name="pk_label_studio_tasks"),
+    )
+    op.create_index("ix_label_studio_tasks_assignment_id", "label_studio_tasks", ["assignment_id"])
 
     op.create_table(
         "revisions",
