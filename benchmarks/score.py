@@ -29,7 +29,7 @@ def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
             script = Path(__file__).with_name("score_peers.py")
             out = scratch / f"{peer}.json"
             peer_s = wall_seconds(sys.executable, script, peer, predicted, truth, out)
-            yield Ratio(f"score {FRAMES} {job}", peer, peer_s, lapdata_s, target)
+            yield Ratio(job, peer, peer_s, lapdata_s, target)
         check_agreement(ours, scratch / "MONAI.json")
 
 
@@ -47,28 +47,29 @@ def check_agreement(ours: Path, monai: Path) -> None:
                 raise AssertionError(f"{key} {metric}: {rows[key][metric]}, but MONAI has {value}")
 
 
-def make_inputs(scratch: Path, endoscapes: Path, count: int) -> list[tuple[str, Path, Path]]:
-    """Models fitted on the training patients predict the others' frames, then the rest."""
+def make_inputs(scratch: Path, endoscapes: Path, count: int) -> Iterator[tuple[str, Path, Path]]:
+    """Each job's name and folders. The models are fitted on train, and get val frames first."""
     with (endoscapes / "patients.csv").open() as file:
         rows = list(csv.DictReader(file))
     training = [
         _read(endoscapes, row["file"], (192, 108)) for row in rows if row["split"] == "train"
     ]
     pictures, masks = (np.stack(part) for part in zip(*training, strict=True))
-    predictors = {
-        "smooth masks": _warped,
-        "predictions of a small network": _small_network(pictures, masks),
-        "predictions of a per-pixel classifier": _colour_classifier(pictures, masks),
-    }
-    folders = {job: scratch / job.replace(" ", "-") for job in (*predictors, "truth")}
-    for folder in folders.values():
-        folder.mkdir(parents=True)
-    for row in sorted(rows, key=lambda row: row["split"] == "train")[:count]:
-        picture, truth = _read(endoscapes, row["file"], SIZE)
-        made = {job: predict(picture, truth) for job, predict in predictors.items()}
-        for job, mask in (made | {"truth": truth}).items():
-            cv2.imwrite(str(folders[job] / Path(row["file"]).with_suffix(".png")), mask)
-    return [(job, folders[job], folders["truth"]) for job in predictors]
+    # The peers take seconds for each speckled frame, so they get fewer.
+    jobs = (
+        (count, "smooth masks", _warped),
+        (count // 2, "predictions of a small network", _small_network(pictures, masks)),
+        (count // 4, "predictions of a per-pixel classifier", _colour_classifier(pictures, masks)),
+    )
+    names = [row["file"] for row in sorted(rows, key=lambda row: row["split"] == "train")]
+    for number, (frames, job, predict) in enumerate(jobs):
+        folders = scratch / f"predicted-{number}", scratch / f"truth-{number}"
+        for name in names[:frames]:
+            picture, truth = _read(endoscapes, name, SIZE)
+            for folder, mask in zip(folders, (predict(picture, truth), truth), strict=True):
+                folder.mkdir(parents=True, exist_ok=True)
+                cv2.imwrite(str((folder / name).with_suffix(".png")), mask)
+        yield f"score {frames} {job}", *folders
 
 
 def _read(endoscapes: Path, name: str, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:

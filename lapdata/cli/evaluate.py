@@ -25,6 +25,7 @@ from lapdata.cli.score_views import (
     show_summary,
     with_interval,
 )
+from lapdata.cli.train import DeviceOption
 
 if TYPE_CHECKING:
     from lapdata.workflows.evaluation import Evaluation, OverTime
@@ -48,9 +49,7 @@ def evaluate(
     tolerance: ToleranceOption = 5.0,
     pooled_hd95: PooledOption = False,
     seed: Annotated[int, typer.Option(help="The seed of the bootstrap.")] = 0,
-    device: Annotated[
-        str | None, typer.Option(help="cpu, cuda or mps. Default: the fastest.")
-    ] = None,
+    device: DeviceOption = None,
     csv: CsvOption = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write CSV tables and plots here.")
@@ -85,9 +84,7 @@ def evaluate(
         if result.frames:
             _show(result)
         if result.problems:
-            say(
-                f"INCOMPLETE. These scores lack {count(len(result.problems), 'mask')}, named below."
-            )
+            say(f"INCOMPLETE. Left out {count(len(result.problems), 'mask')}, named below.")
             suggest("add or mend those masks, and evaluate again")
         else:
             suggest(
