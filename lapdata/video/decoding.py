@@ -57,6 +57,7 @@ class Chunk:
     counted_from: int | None
     """The first shown frame, where the order has to be counted (see FrameIndex.counted)."""
     display: Display
+    pixels: int
     threaded: bool
 
 

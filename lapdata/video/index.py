@@ -8,14 +8,12 @@ from __future__ import annotations
 import math
 from array import array
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import dropwhile
+from itertools import chain
 from pathlib import Path
 from typing import TypeAlias
 
-import av
 import numpy as np
 from av.container import InputContainer
 from av.packet import Packet
@@ -26,6 +24,7 @@ from numpy.typing import NDArray
 
 from lapdata.domain.errors import InputError
 from lapdata.video.container import check_length, container_kind, open_video
+from lapdata.video.damage import check_promises, forbids_zeros, is_blanked, refusing_logged_damage
 from lapdata.video.display import Display, read_display
 
 CodedFrame: TypeAlias = "list[Packet[VideoStream]]"
@@ -70,9 +69,9 @@ def index_frames(path: Path) -> FrameIndex:
         kind, codec = container_kind(container), stream.codec_context.name
         time_base, depth = stream.time_base, stream.codec_context.reorder_depth
         opening = _Opening(stream)
-        with _refusing_logged_damage():
+        with refusing_logged_damage():
             frames = coded_frames(stream, from_first_key(video_packets(container, stream)))
-            table = _tabulate(opening.watch(frames))
+            table = _tabulate(opening.watch(frames), forbids_zeros(stream))
         if opening.first_frame is None or time_base is None:
             raise InputError("holds no frame that can be decoded")
         display = read_display(stream, opening.first_frame)
@@ -95,11 +94,11 @@ def index_frames(path: Path) -> FrameIndex:
                 shown &= table["size"] > _REPEAT_BYTES
         if not shown.any():
             raise InputError("holds no frame that can be decoded")
-        _check_promises(container, stream, ticks)
+        stamps = _filled(np.fmin(table["pts"], table["dts"]))
+        check_promises(container, stream, int(stamps[0]), int(stamps[-1]), len(stamps))
         ticks -= ticks[shown].min()
         _check_flags(table["corrupt"], joins, ticks * float(time_base))
 
-    stamps = _filled(np.fmin(table["pts"], table["dts"]))
     positions = np.nan_to_num(table["position"], nan=-1).astype(np.int64)
     return FrameIndex(
         ticks=ticks,
@@ -123,8 +122,14 @@ def video_packets(container: InputContainer, stream: VideoStream) -> Iterator[Pa
     return (packet for packet in container.demux(stream) if packet.size)
 
 
-def from_first_key(packets: Iterable[Packet[VideoStream]]) -> Iterator[Packet[VideoStream]]:
-    return dropwhile(lambda packet: not packet.is_keyframe, packets)
+def from_first_key(packets: Iterator[Packet[VideoStream]]) -> Iterator[Packet[VideoStream]]:
+    """A recording may begin inside a group of pictures, but not because its keyframe is lost."""
+    for packet in packets:
+        if packet.is_keyframe:
+            return chain([packet], packets)
+        if packet.is_corrupt:
+            raise InputError("is damaged: data is missing at its start")
+    return packets
 
 
 def coded_frames(
@@ -177,13 +182,13 @@ class _Opening:
             waiting.discard(frame.pts)
 
 
-def _tabulate(frames: Iterable[CodedFrame]) -> _Table:
+def _tabulate(frames: Iterable[CodedFrame], zero_free: bool) -> _Table:
     """The columns, with NaN where the file gives no value."""
     values = array("d")
     for coded in frames:
         packet = coded[0]
         values.extend(math.nan if v is None else v for v in (packet.pts, packet.dts, packet.pos))
-        corrupt = packet.is_corrupt or coded[-1].is_corrupt
+        corrupt = any(part.is_corrupt or (zero_free and is_blanked(bytes(part))) for part in coded)
         values.extend((packet.size, packet.is_keyframe, packet.is_discard, corrupt))
     return dict(zip(_COLUMNS, np.frombuffer(values).reshape(-1, len(_COLUMNS)).T, strict=True))
 
@@ -219,37 +224,3 @@ def _check_flags(
         number = int(corrupt.argmax())
         cause = "is truncated" if number >= len(corrupt) - 2 else "is damaged"
         raise InputError(f"{cause}: data is missing at {max(times[number], 0):.1f} s")
-
-
-def _check_promises(
-    container: InputContainer, stream: VideoStream, ticks: NDArray[np.int64]
-) -> None:
-    """Where the header counts the frames, they must be there."""
-    kind = container_kind(container)
-    if kind == "mov":
-        last = max(stream.index_entries, key=lambda entry: entry.pos)
-        if last.pos + last.size > (container.size or math.inf):
-            raise InputError("is truncated: its index lists frames past the end of the file")
-    elif kind in ("avi", "mxf") and stream.time_base:
-        promised = stream.frames if kind == "avi" else stream.duration or 0
-        promised_s, found_s = (float(n * stream.time_base) for n in (promised, int(ticks.max())))
-        # A recorder that could not go back to its header leaves a huge placeholder there.
-        if found_s + 1 < promised_s and promised < 2**30:
-            raise InputError(f"is truncated: it holds {found_s:.1f} of {promised_s:.1f} s")
-
-
-@contextmanager
-def _refusing_logged_damage() -> Iterator[None]:
-    """FFmpeg skips over some damage, and says so only in its log."""
-    level, skip_repeated = av.logging.get_level(), av.logging.get_skip_repeated()
-    av.logging.set_level(av.logging.ERROR)
-    av.logging.set_skip_repeated(False)
-    try:
-        with av.logging.Capture() as log:
-            yield
-    finally:
-        av.logging.set_level(level)
-        av.logging.set_skip_repeated(skip_repeated)
-    for _, source, message in log:
-        if source.startswith("matroska") or message.startswith("Invalid NAL unit size"):
-            raise InputError(f"is truncated or damaged ({message.strip().rstrip('.')})")

@@ -64,7 +64,8 @@ def plan_video(
     for part in _parts(runs, work, index.pixels, workers):
         wanted = [number for run in runs[part] for number in groups[run.first]]
         # One group of pictures cannot be shared out, except among the decoder's threads.
-        alone = max(work[part]) * index.pixels > 10 * _SMALLEST_CHUNK * _CHUNK_PIXELS
+        longest = max(work[part])
+        threaded = longest > max(total / workers, _SMALLEST_CHUNK * _CHUNK_PIXELS / index.pixels)
         chunk = Chunk(
             path=path,
             entry=_entry(index, entries, runs[part.start].first),
@@ -72,7 +73,8 @@ def plan_video(
             wanted={number: float(times[number]) for number in wanted},
             counted_from=first_shown if index.counted else None,
             display=index.display,
-            threaded=bool(alone and max(work[part]) > total / workers),
+            pixels=index.pixels,
+            threaded=bool(threaded),
         )
         seconds = {n: int(index.ticks[n]) * index.time_base for n in wanted if n in samples}
         tasks.append(Task(chunk, seconds, first, last, float(sum(work[part]) / total)))

@@ -8,7 +8,7 @@ from pathlib import Path
 import av
 
 from lapdata.domain.errors import InputError
-from lapdata.video.container import check_length, open_video
+from lapdata.video.container import check_length, container_kind, open_video
 from lapdata.video.display import read_display
 
 VIDEO_SUFFIXES = frozenset(
@@ -53,6 +53,8 @@ def probe_video(path: Path) -> VideoInfo:
         if duration_s <= 0:  # A live recording states none.
             times = (packet.pts * packet.time_base for packet in packets if packet.pts is not None)
             duration_s = float(max(times, default=0)) - (frame.time or 0)
+        elif container_kind(container) == "matroska" and 0 < (frame.time or 0) < duration_s:
+            duration_s -= frame.time  # It states the end rather than the length.
         width, height = read_display(stream, frame).size(frame)
         frame_rate = float(stream.average_rate or stream.guessed_rate or _USUAL_FRAME_RATE)
         recorded_at = _recorded_at(stream.metadata | container.metadata)

@@ -3,7 +3,8 @@
 import hashlib
 import math
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import groupby
@@ -15,17 +16,27 @@ from lapdata.domain.arrays import Picture
 from lapdata.domain.errors import InputError, Problem
 from lapdata.domain.progress import Progress
 from lapdata.system.durable import sync_folder, write_whole
-from lapdata.system.parallel import core_count, in_processes
+from lapdata.system.parallel import core_count, in_processes, in_threads
 from lapdata.video.choosing import Segment
 from lapdata.video.decoding import decode_chunk
 from lapdata.video.planning import Task, plan_video
 from lapdata.video.probe import VideoInfo
-from lapdata.video.quality import fingerprint, is_frozen, miniature, picture_flags
+from lapdata.video.quality import (
+    Change,
+    change_between,
+    fingerprint,
+    frozen_samples,
+    miniature,
+    picture_flags,
+)
 
 _ACTIVITY = "Sampling frames"
 _JPEG_QUALITY = 92
 _JPEG_BYTES_PER_PIXEL = 0.4  # Sharp, noisy tissue at standard definition; HD takes a third.
 _DISK_BLOCK = 4096
+_PIXELS_IN_THREADS = 3 * 1920 * 1080
+_FREED_BLOCK = 30 * 2**20
+"""Having freed a block this large, glibc reuses smaller ones rather than mapping each anew."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +82,8 @@ class _Piece:
     """What one task made."""
 
     frames: list[SampledFrame] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    """Of each frame from the one before."""
     fingerprints: dict[str, bytes | None] = field(default_factory=dict)
     opening: Picture | None = None
     """Miniatures of the first and last sample, to find a freeze that crosses into the next task."""
@@ -82,27 +95,33 @@ def sample_videos(
     requests: Sequence[SampleRequest], progress: Progress
 ) -> Iterator[SampledVideo | Problem]:
     """One result for each request, in order. A video that fails may leave some files behind."""
+    progress(_ACTIVITY, 0, len(requests))
     failed: set[int] = set()
+    plans: Iterable[Sequence[Task | Problem]]
     plans = in_processes(_plan, [(request, core_count()) for request in requests])
+    in_parallel = in_processes
+    if len(requests) == 1:
+        plans = list(plans)
+        in_parallel = in_threads if _fits_one_process(plans[0][0]) else in_processes
     jobs = (
         _Job(video, requests[video], task)
         for video, tasks in enumerate(plans)
         for task in tasks
         if video not in failed
     )
-    progress(_ACTIVITY, 0, len(requests))
-    for video, results in groupby(in_processes(_run, jobs), key=lambda result: result[0]):
-        whole, problem = _Piece(), None
-        # Also after a failure, so that nothing is still being written when the caller cleans up.
-        for _, piece in results:
-            if isinstance(piece, Problem):
-                problem = problem or piece
-                failed.add(video)
-            else:
-                _append(whole, piece)
-                progress(_ACTIVITY, video + min(whole.share, 1), len(requests))
-        progress(_ACTIVITY, video + 1, len(requests))
-        yield problem or SampledVideo(whole.frames, **whole.fingerprints)
+    with _one_opencv_thread():
+        for video, results in groupby(in_parallel(_run, jobs), key=lambda result: result[0]):
+            whole, problem = _Piece(), None
+            # Also after a failure: nothing may still be written when the caller cleans up.
+            for _, piece in results:
+                if isinstance(piece, Problem):
+                    problem = problem or piece
+                    failed.add(video)
+                else:
+                    _append(whole, piece)
+                    progress(_ACTIVITY, video + min(whole.share, 1), len(requests))
+            progress(_ACTIVITY, video + 1, len(requests))
+            yield problem or _finished(whole)
 
 
 def estimate_bytes(info: VideoInfo, request: SampleRequest) -> int:
@@ -123,12 +142,21 @@ def _append(whole: _Piece, piece: _Piece) -> None:
     if piece.opening is not None:
         if whole.closing is None:
             whole.opening = piece.opening
-        elif is_frozen(whole.closing, piece.opening):
-            piece.frames[0] = replace(piece.frames[0], flags=(*piece.frames[0].flags, "frozen"))
+        else:
+            piece.changes[0] = change_between(whole.closing, piece.opening)
         whole.closing = piece.closing
     whole.frames += piece.frames
+    whole.changes += piece.changes
     whole.fingerprints |= piece.fingerprints
     whole.share += piece.share
+
+
+def _finished(whole: _Piece) -> SampledVideo:
+    frames = [
+        replace(frame, flags=(*frame.flags, "frozen")) if frozen else frame
+        for frame, frozen in zip(whole.frames, frozen_samples(whole.changes), strict=True)
+    ]
+    return SampledVideo(frames, whole.fingerprints["first"], whole.fingerprints["last"])
 
 
 def _plan(item: tuple[SampleRequest, int]) -> Sequence[Task | Problem]:
@@ -142,17 +170,33 @@ def _plan(item: tuple[SampleRequest, int]) -> Sequence[Task | Problem]:
 def _run(job: _Job) -> tuple[int, _Piece | Problem]:
     if isinstance(job.task, Problem):
         return job.video, job.task
-    threads = cv2.getNumThreads()
-    cv2.setNumThreads(1)  # Every core has a worker already.
+    bytes(_FREED_BLOCK)
     try:
-        try:
-            return job.video, _sample(job.request, job.task, shortcuts=True)
-        except InputError:
-            return job.video, _sample(job.request, job.task, shortcuts=False)
+        with _one_opencv_thread():
+            try:
+                return job.video, _sample(job.request, job.task, shortcuts=True)
+            except InputError:
+                return job.video, _sample(job.request, job.task, shortcuts=False)
     except InputError as error:
         return job.video, Problem(str(job.request.path), str(error))
+
+
+def _fits_one_process(task: Task | Problem) -> bool:
+    """Threads save the half second in which processes start, but their memory adds up."""
+    return isinstance(task, Problem) or task.chunk.pixels * core_count() <= _PIXELS_IN_THREADS
+
+
+@contextmanager
+def _one_opencv_thread() -> Iterator[None]:
+    """Every core has a worker already. Nested in threads, this changes nothing."""
+    threads = cv2.getNumThreads()
+    if threads > 1:
+        cv2.setNumThreads(1)
+    try:
+        yield
     finally:
-        cv2.setNumThreads(threads)
+        if threads > 1:
+            cv2.setNumThreads(threads)
 
 
 def _sample(request: SampleRequest, task: Task, *, shortcuts: bool) -> _Piece:
@@ -173,7 +217,7 @@ def _sample(request: SampleRequest, task: Task, *, shortcuts: bool) -> _Piece:
                 frame = SampledFrame(
                     name, float(seconds), width, height, sha256, picture_flags(small)
                 )
-                _append(piece, _Piece([frame], opening=small, closing=small))
+                _append(piece, _Piece([frame], [Change.CLEAR], opening=small, closing=small))
         for path, partial in staged.items():
             partial.replace(path)
     except BaseException:
