@@ -1,0 +1,85 @@
+"""What was computed from a frame's picture. Any of it can be deleted: it is computed again."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from lapdata.domain.arrays import Picture
+from lapdata.domain.errors import naming
+from lapdata.domain.progress import Progress, no_progress
+from lapdata.formats.images import read_picture
+from lapdata.system.durable import write_whole
+from lapdata.system.parallel import in_threads
+
+CACHE_FOLDER = "cache"
+
+Entry = dict[str, NDArray[Any]]
+Compute = Callable[[Iterable[Picture]], Iterable[Entry]]
+"""Gives one entry for each picture, in order."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A frame's picture, and the SHA-256 of that file."""
+
+    image: Path
+    checksum: str
+
+    def picture(self) -> Picture:
+        with naming(self.image):
+            return read_picture(self.image)
+
+
+class FrameCache:
+    """One file for each picture, in `cache/KIND/`. `kind` names all else that an entry depends on.
+
+    `compute` is called only if an entry is missing, so it can load its network lazily.
+    """
+
+    def __init__(self, root: Path, kind: str, compute: Compute) -> None:
+        self._folder, self._compute = root / CACHE_FOLDER / kind, compute
+
+    def _path(self, source: Source) -> Path:
+        return self._folder / _file_name(source.checksum)
+
+    def has(self, source: Source) -> bool:
+        return self._path(source).exists()
+
+    def fill(
+        self, sources: Sequence[Source], activity: str, progress: Progress = no_progress
+    ) -> None:
+        missing = list({s.checksum: s for s in sources if not self.has(s)}.values())
+        if missing:
+            progress(activity, 0, len(missing))
+            for done, _ in enumerate(self._computed(missing), 1):
+                progress(activity, done, len(missing))
+
+    def get(self, source: Source) -> Entry:
+        """`fill` first where there are many: it works in batches."""
+        try:
+            return load(self._path(source).read_bytes())
+        except (FileNotFoundError, SafetensorError):  # A power cut can leave a file empty.
+            return next(self._computed([source]))
+
+    def _computed(self, sources: Sequence[Source]) -> Iterator[Entry]:
+        entries = self._compute(in_threads(Source.picture, sources))
+        for source, entry in zip(sources, entries, strict=True):
+            write_whole(self._path(source), save(entry), sync=False)
+            yield entry
+
+
+def erase_cached(root: Path, checksums: Iterable[str]) -> None:
+    """Delete every kind of entry for these pictures, and whatever a killed write left beside."""
+    names = [_file_name(checksum) for checksum in checksums]
+    for kind in (root / CACHE_FOLDER).glob("*/"):
+        for file in (*(kind / name for name in names), *kind.glob("*/.*.partial")):
+            file.unlink(missing_ok=True)
+
+
+def _file_name(checksum: str) -> str:
+    return f"{checksum[:2]}/{checksum}.safetensors"
