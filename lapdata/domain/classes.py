@@ -92,6 +92,7 @@ class ClassSet:
         """As `find`, but an unknown label is an error that names the nearest class."""
         class_id = self.find(label)
         if class_id is None:
+            shown = label if label.isprintable() else repr(label)[1:-1]
             hint = "" if label.isascii() else " (if it looks garbled, give the file's --encoding)"
-            raise InputError(f'unknown label "{label}"{hint}{did_you_mean(label, self.names)}')
+            raise InputError(f'unknown label "{shown}"{hint}{did_you_mean(label, self.names)}')
         return class_id

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lapdata.domain.classes import label_key
 from lapdata.domain.shapes import Shape
 
 
@@ -26,3 +27,17 @@ class AnnotatedImage:
     flags: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
     extra: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        """How a message names it: its file, and its picture too where that has another name."""
+        same = self.source.stem == Path(self.name).stem
+        return str(self.source) if same else f"{self.source} ({self.name})"
+
+    @property
+    def rejected(self) -> bool:
+        return "reject" in map(label_key, self.flags)
+
+    @property
+    def unusable(self) -> bool:
+        return any(label_key(flag) in ("unusable", "unusableframe") for flag in self.flags)

@@ -4,7 +4,9 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from functools import partial
 from itertools import chain, islice
+from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -34,7 +36,13 @@ def in_processes(function: Callable[[Item], Result], items: Iterable[Item]) -> I
     # Unlike multiprocessing, loky neither forks threads nor runs the user's script again.
     from loky import get_reusable_executor
 
-    yield from _in_order(get_reusable_executor(core_count()), function, chain(first, remaining))
+    here = partial(_in_folder, Path.cwd(), function)
+    yield from _in_order(get_reusable_executor(core_count()), here, chain(first, remaining))
+
+
+def _in_folder(folder: Path, function: Callable[[Item], Result], item: Item) -> Result:
+    os.chdir(folder)  # A worker may be left from a call that was made in another folder.
+    return function(item)
 
 
 def _in_order(

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -49,18 +48,18 @@ class _Job:
     root: Path
     encoding: str | None
     staging: Path
-    current_folder: Path
 
     def draw(self, sources: list[Path]) -> list[_Drawn | Problem]:
-        # A worker may be left from a call that was made in another folder.
-        with chdir(self.current_folder):
-            return [
-                item if isinstance(item, Problem) else self._stage(item)
-                for source in sources
-                for item in read_source(source, self.format, self.classes, self.root, self.encoding)
-            ]
+        return [
+            item if isinstance(item, Problem) else self._stage(item)
+            for source in sources
+            for item in read_source(source, self.format, self.classes, self.root, self.encoding)
+        ]
 
-    def _stage(self, item: AnnotatedImage) -> _Drawn:
+    def _stage(self, item: AnnotatedImage) -> _Drawn | Problem:
+        if item.rejected or item.unusable:
+            mark = "rejected" if item.rejected else "unusable"
+            return Problem(item.title, f"is marked as {mark}, so it gets no mask")
         staged = self.staging / uuid4().hex
         staged.write_bytes(encode_mask_quickly(rasterise(item.shapes, item.width, item.height)))
         picture = item.image if isinstance(item.image, Path) else None
@@ -95,7 +94,7 @@ def convert(
     out.mkdir(parents=True, exist_ok=True)
     # Masks get their names last, when every input that they must not replace is known.
     with TemporaryDirectory(prefix=".converting-", dir=out) as staging:
-        job = _Job(format, class_set, root, encoding, Path(staging), Path.cwd())
+        job = _Job(format, class_set, root, encoding, Path(staging))
         items = list(_draw_all(job, sources, progress))
         drawn = [item for item in items if isinstance(item, _Drawn)]
         problems = [item for item in items if isinstance(item, Problem)]

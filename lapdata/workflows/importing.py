@@ -145,12 +145,7 @@ def _locate(store: Store, placer: Placer, root: Path, file: AnnotatedImage) -> _
             raise InputError(f'its picture "{file.name}" was not found')
         return _Read(slim, None, store_still(store.root, file.image, file.name), placement)
     except InputError as error:
-        return Problem(_title(file), str(error))
-
-
-def _title(file: AnnotatedImage) -> str:
-    alone = file.source.stem == Path(file.name).stem or PACK_KEY in file.extra
-    return str(file.source) if alone else f"{file.source} ({file.name})"
+        return Problem(file.title, str(error))
 
 
 class _Importer:
@@ -170,7 +165,7 @@ class _Importer:
         sync_frames(self._store.root, (read.still.image for read in reads if read.still))
         with open_desk(self._store) as desk:
             for read in reads:
-                with self.intake.attempt(desk.connection, _title(read.file)):
+                with self.intake.attempt(desk.connection, read.file.title):
                     take = self._take_answer if PACK_KEY in read.file.extra else self._take_work
                     self.counts[take(desk, read)] += 1
 
@@ -181,17 +176,15 @@ class _Importer:
         receipt = receive(desk, answer)
         if receipt.doubt:
             cause = f"{receipt.doubt}; it is kept aside (see `lapdata review aside`)"
-            self.intake.problems.append(Problem(_title(read.file), cause))
+            self.intake.problems.append(Problem(read.file.title, cause))
         return receipt.outcome
 
     def _take_work(self, desk: Desk, read: _Read) -> Outcome:
         file, flags = read.file, {label_key(flag) for flag in read.file.flags}
-        if "reject" in flags:
+        if file.rejected:
             raise InputError("is marked as rejected")
         tags = frozenset(self._tags[flag] for flag in flags & self._tags.keys())
-        annotation = Annotation(
-            file.shapes, tags, not flags.isdisjoint(("unusable", "unusableframe"))
-        )
+        annotation = Annotation(file.shapes, tags, file.unusable)
         frame, is_new = self._frame_of(desk, read)
         if (file.width, file.height) != (frame.width, frame.height):
             raise InputError(

@@ -10,6 +10,7 @@ from lapdata.store.settings import SETTINGS_FILE
 from lapdata.store.store import Store, find_root
 from lapdata.workflows.answers import aside, resolve
 from lapdata.workflows.assigning import assign
+from lapdata.workflows.browse import browse
 from lapdata.workflows.classes import add_class, rename_class
 from lapdata.workflows.evaluate import evaluate
 from lapdata.workflows.export import export
@@ -82,4 +83,5 @@ class Workspace(Store):
     predict = predict
     runs = list_runs
     evaluate = evaluate
+    browse = browse
     export = export

@@ -1,0 +1,39 @@
+import cv2
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lapdata.geometry.proposals import proposal_shapes
+from lapdata.geometry.rasterise import rasterise
+
+
+def worst_iou(mask):
+    painted = rasterise(proposal_shapes(mask), *mask.shape[::-1])
+    classes = [value for value in np.unique(mask)[1:] if (mask == value).mean() > 0.005]
+    return min(
+        ((painted == v) & (mask == v)).sum() / ((painted == v) | (mask == v)).sum() for v in classes
+    )
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(3, 12))
+def test_each_class_keeps_an_iou_of_095(seed, cells):
+    logits = np.random.default_rng(seed).normal(size=(cells, cells, 4)) + np.array([0.7, 0, 0, 0])
+    mask = cv2.resize(logits, (427, 240), interpolation=cv2.INTER_CUBIC).argmax(2).astype(np.uint8)
+    mask[:40, :40] = 1
+    mask[-1] = 0
+    assert worst_iou(mask) >= 0.95
+
+
+def test_specks_go_and_a_disc_has_few_vertices():
+    mask = cv2.circle(np.zeros((480, 854), np.uint8), (300, 240), 150, 1, -1)
+    mask[5:8, 5:8], mask[240:244, 300:304], mask[400:403, 700:703] = 1, 0, 2
+    (disc,) = proposal_shapes(mask)
+    assert len(disc.points) <= 24
+
+
+def test_rings_nest():
+    mask = np.zeros((300, 300), np.uint8)
+    for radius, value in ((140, 1), (110, 0), (80, 1), (50, 2)):
+        cv2.circle(mask, (150, 150), radius, value, -1)
+    assert [shape.class_id for shape in proposal_shapes(mask)] == [1, 0, 1, 2]
+    assert worst_iou(mask) >= 0.95
