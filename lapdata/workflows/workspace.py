@@ -22,6 +22,7 @@ from lapdata.workflows.packs import pack
 from lapdata.workflows.patients import move, patients
 from lapdata.workflows.predict import predict
 from lapdata.workflows.runs import list_runs
+from lapdata.workflows.segments import segments
 from lapdata.workflows.status import status
 from lapdata.workflows.team import add_person, remove_person, team
 from lapdata.workflows.train import train
@@ -60,6 +61,7 @@ class Workspace(Store):
     import_annotations = import_annotations
     move = move
     patients = patients
+    segments = segments
     hold = hold
     release = release
 

@@ -1,0 +1,1 @@
+"""The FiftyOne App. Only `host`, a process of its own, imports FiftyOne."""

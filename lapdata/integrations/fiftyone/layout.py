@@ -1,0 +1,44 @@
+"""What a dataset looks like, in words that need no FiftyOne import."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+DATASET = "lapdata"
+KEY = "frame"
+"""The field that identifies a sample."""
+
+Kind = Literal["text", "words", "integer", "number", "flag", "mask", "heatmap"]
+
+Sample = dict[str, Any]
+"""`filepath`, `width`, `height` and the fields that have a value. A map's value is its path."""
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """A mask is a greyscale PNG, and `legend` gives each of its values a name and a colour."""
+
+    name: str
+    kind: Kind
+    group: str
+    description: str
+    ticked: bool = False
+    legend: dict[int, tuple[str, str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """The samples that `match`, a MongoDB filter, in the order of one field."""
+
+    name: str
+    description: str
+    match: dict[str, Any]
+    order: str
+    descending: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Maps are drawn in the order of `fields`."""
+
+    fields: list[Field]
+    views: list[View]

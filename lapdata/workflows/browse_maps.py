@@ -1,0 +1,216 @@
+"""A run's maps and scores for each frame, kept on the disk so that each is made once.
+
+A file's name says what it was made from, so none is ever out of date, here or in a browser's
+cache. All maps are 8-bit greyscale PNGs: FiftyOne reads a palette as colours.
+"""
+
+import hashlib
+import math
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+
+import cv2
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from lapdata.domain.arrays import Mask, Picture
+from lapdata.domain.classes import BACKGROUND, IGNORE
+from lapdata.domain.errors import InputError, Problem, naming
+from lapdata.domain.examples import Example
+from lapdata.domain.merging import Merge
+from lapdata.formats.images import read_picture
+from lapdata.formats.masks import encode_mask, read_mask
+from lapdata.metrics.calibration import uncertainty
+from lapdata.metrics.frames import Conventions
+from lapdata.store.store import Store
+from lapdata.store.tables import AnyRow
+from lapdata.system.durable import write_whole
+from lapdata.system.parallel import in_threads
+from lapdata.workflows.evaluate import _load
+from lapdata.workflows.judging import Judge, Judged
+from lapdata.workflows.runs import Run
+
+FOLDER = "fiftyone"
+
+SURE = 0.2
+"""Below this uncertainty a pixel counts as confident, and the heatmap is clear."""
+
+_LINES_ACROSS = 140  # A line is this fraction of a frame's width, so that it shows on a tile.
+
+
+class Error(IntEnum):
+    MISSED = 1
+    FALSE_ALARM = 2
+    WRONG_CLASS = 3
+
+
+class Doubt(BaseModel):
+    mean: float
+
+
+class ClassResult(BaseModel):
+    dice: float
+    iou: float
+    hd95: float | None
+    missed_area: float
+    false_alarm_area: float
+
+
+class Comparison(BaseModel):
+    """Areas are shares of the pixels that the truth does not ignore."""
+
+    classes: dict[int, ClassResult]
+    confidently_wrong_area: float
+
+
+@dataclass(frozen=True, slots=True)
+class Maps:
+    outline: Path
+    prediction: Path
+    uncertainty: Path
+    mean_uncertainty: float
+    errors: Path | None = None
+    comparison: Comparison | None = None
+
+
+def forget_maps(store: Store, frame: str) -> None:
+    shutil.rmtree(_folder_of(store, frame), ignore_errors=True)
+
+
+class RunMaps:
+    def __init__(self, store: Store, run: Run, device: str | None, notes: list[str]) -> None:
+        from lapdata.models.run_files import CARD
+
+        self._store = store
+        classes = store.classes()
+        plain = Judge(Merge((), classes), len(classes), classes.foreground_ids, Conventions())
+        self._predictor, self._judge = _load(run, device, plain, classes, notes)
+        self._run_key = _key(run.id, (run.folder / CARD).read_bytes())
+
+    def names_and_colours(self) -> dict[int, tuple[str, str]]:
+        """The foreground classes that the run predicts, as they are called now."""
+        merge = Merge(self._judge.merge.groups, self._store.classes())
+        predicted = self._judge.names
+        return {item.id: (item.name, item.colour) for item in merge.classes if item.id in predicted}
+
+    def has(self, frame: str) -> bool:
+        return self._file(frame, "doubt.json").exists()
+
+    def predict(self, rows: Iterable[AnyRow]) -> Iterator[str | Problem]:
+        """Make each frame's maps, and give its id or what went wrong."""
+        problems: list[Problem] = []
+
+        def read(row: AnyRow) -> tuple[str, Picture] | None:
+            try:
+                return row.id, read_picture(self._store.root / row.image)
+            except InputError as error:
+                problems.append(Problem(str(self._store.root / row.image), str(error)))
+                return None
+
+        ids = [item.id for item in self._predictor.merge.classes]
+        pictures = filter(None, map(read, rows))
+        yield from in_threads(
+            lambda pair: self._keep(pair[0], pair[1].mask(), uncertainty(pair[1].coarse[ids])),
+            self._predictor.predict_each(pictures),
+        )
+        yield from problems
+
+    def maps(self, frame: str, truth: Example | None) -> Maps:
+        """Those of a frame that the run `has`, with its errors if there is a truth."""
+        try:
+            doubt = Doubt.model_validate_json(self._file(frame, "doubt.json").read_bytes())
+            kinds = ("outline.png", "prediction.png", "uncertainty.png")
+            outline, prediction, heat = (self._file(frame, kind) for kind in kinds)
+            errors, comparison = self._compared(truth) if truth else (None, None)
+        except (InputError, ValidationError) as error:
+            forget_maps(self._store, frame)
+            raise InputError("its maps were damaged; the next browse makes them again") from error
+        return Maps(outline, prediction, heat, doubt.mean, errors, comparison)
+
+    def _file(self, frame: str, kind: str) -> Path:
+        return _folder_of(self._store, frame) / f"{self._run_key}-{kind}"
+
+    def _keep(self, frame: str, mask: Mask, unsure: "np.typing.NDArray[np.float32]") -> str:
+        heat = np.where(unsure < SURE, 0, np.round(unsure * 255)).astype(np.uint8)
+        drawn = {"prediction": mask, "outline": _outline(mask), "uncertainty": heat}
+        for kind, values in drawn.items():
+            write_whole(self._file(frame, f"{kind}.png"), encode_mask(values), sync=False)
+        # Written last, it marks the maps as complete.
+        doubt = Doubt(mean=float(unsure.mean())).model_dump_json()
+        write_whole(self._file(frame, "doubt.json"), doubt.encode(), sync=False)
+        return frame
+
+    def _compared(self, truth: Example) -> tuple[Path, Comparison]:
+        key = _key(truth.mask.name, sorted(truth.looked_for))
+        errors, scores = (self._file(truth.frame, f"{key}-errors.{end}") for end in ("png", "json"))
+        if not scores.exists():
+            with naming(f"frame {truth.frame}"):
+                predicted = read_mask(self._file(truth.frame, "prediction.png"))
+                heat = read_mask(self._file(truth.frame, "uncertainty.png"))
+            judged = self._judge_for_now().mask(truth, predicted)
+            wrong = _errors(judged)
+            sure = cv2.resize(heat, wrong.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT) == 0
+            comparison = _comparison(judged, np.count_nonzero(wrong[sure]))
+            write_whole(errors, encode_mask(_hatched(wrong)), sync=False)
+            write_whole(scores, comparison.model_dump_json().encode(), sync=False)
+        return errors, Comparison.model_validate_json(scores.read_bytes())
+
+    def _judge_for_now(self) -> Judge:
+        # A class may be added while browse runs, so leave room for every id.
+        return Judge(self._judge.merge, IGNORE, self._judge.knows, self._judge.conventions)
+
+
+def _folder_of(store: Store, frame: str) -> Path:
+    return store.root / FOLDER / "maps" / frame[:2] / frame
+
+
+def _key(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def _comparison(judged: Judged, confidently_wrong: int) -> Comparison:
+    pixels = max(judged.score.pixels, 1)
+    classes = {
+        class_id: ClassResult(
+            dice=score.dice,
+            iou=score.iou,
+            hd95=score.hd95 if math.isfinite(score.hd95) else None,
+            missed_area=score.missed * score.false_negative / pixels,
+            false_alarm_area=score.false_alarm * score.false_positive / pixels,
+        )
+        for class_id, score in judged.score.classes.items()
+    }
+    return Comparison(classes=classes, confidently_wrong_area=confidently_wrong / pixels)
+
+
+def _errors(judged: Judged) -> Mask:
+    """The `Error` of each pixel that the scores count as wrong."""
+    counted = np.array([i if judged.score.knows(i) else BACKGROUND for i in range(256)], np.uint8)
+    truth, predicted = counted[judged.truth], counted[judged.predicted]
+    errors = np.full(truth.shape, Error.WRONG_CLASS, np.uint8)
+    errors[predicted == BACKGROUND] = Error.MISSED
+    errors[truth == BACKGROUND] = Error.FALSE_ALARM
+    errors[(predicted == truth) | (judged.truth == IGNORE)] = 0
+    return errors
+
+
+def _line_width(mask: Mask) -> int:
+    return max(1, round(max(mask.shape) / _LINES_ACROSS))
+
+
+def _outline(mask: Mask) -> Mask:
+    """The rim just inside each region, which leaves the truth under it in view."""
+    side = 2 * _line_width(mask) + 1
+    rim = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((side, side), np.uint8))
+    return np.where(rim > 0, mask, np.uint8(BACKGROUND))
+
+
+def _hatched(errors: Mask) -> Mask:
+    """Stripes, which leave the tissue and the other maps in view."""
+    height, width = errors.shape
+    line = _line_width(errors)
+    stripes = np.add.outer(np.arange(height), np.arange(width)) % (4 * line) < 1.5 * line
+    return np.where(stripes, errors, np.uint8(0))
