@@ -6,6 +6,7 @@ import typer
 
 from lapdata.cli.console import count, say, show_json, show_table, suggest, warn
 from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
+from lapdata.domain.segments import clock
 
 if TYPE_CHECKING:
     from lapdata.workflows.status import Status
@@ -123,7 +124,4 @@ def _show_team(found: "Status") -> None:
 
 
 def _clock(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    minutes, rest = divmod(round(seconds, 2), 60)
-    return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{rest:05.2f}"
+    return "" if seconds is None else clock(seconds, 2)

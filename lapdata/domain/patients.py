@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from unicodedata import normalize
 
-Segment = tuple[float, float | None]
-"""Seconds from a video's first frame; an open end runs to its last."""
+from lapdata.domain.segments import Segment
 
 
 class Side(StrEnum):

@@ -10,6 +10,7 @@ from pathlib import Path
 from lapdata.domain.classes import label_key
 from lapdata.domain.errors import InputError, naming
 from lapdata.domain.patients import Placement, Side, name_key
+from lapdata.domain.segments import parse_seconds, parse_segment
 from lapdata.formats.text import read_text
 
 _COLUMNS = {
@@ -30,7 +31,6 @@ _SIDES = {side.value: side for side in Side} | {
     "validation": Side.VAL,
     "testing": Side.TEST,
 }
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):(?=[0-5]\d\b))?(\d+(?:[.,]\d+)?) ?s?")
 _SPREADSHEET_NUMBER = re.compile(r"\d[.,]\d+E\+\d+")
 
 
@@ -101,30 +101,16 @@ def _placement(cells: dict[str, str]) -> Placement:
         )
     if cells["split"] and cells["split"].lower() not in _SIDES:
         raise InputError(f'the split "{cells["split"]}" is not one of: {", ".join(Side)}')
-    start, end = _seconds(cells["start"]), _seconds(cells["end"])
-    if end is not None and end <= (start or 0):
-        raise InputError(f"the end {cells['end']} is not after the start {cells['start'] or 0}")
+    has_times = cells["start"] or cells["end"]
     return Placement(
         patient=cells["patient"],
         centre=cells["centre"],
         procedure=cells["procedure"],
         side=_SIDES.get(cells["split"].lower()),
-        segments=() if start is None and end is None else ((start or 0.0, end),),
+        segments=(parse_segment(cells["start"], cells["end"]),) if has_times else (),
         sequence=cells["video"] or None,
-        time_s=_seconds(cells["time"]),
+        time_s=parse_seconds(cells["time"]),
     )
-
-
-def _seconds(cell: str) -> float | None:
-    if not cell:
-        return None
-    time = _TIME.fullmatch(cell)
-    if time is None:
-        raise InputError(f'the time "{cell}" is not seconds, M:SS or H:MM:SS')
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
-        raise InputError(f'the comma in the time "{cell}" may mark thousands or decimals; drop it')
-    hours, minutes, seconds = time.groups("0")
-    return 3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", "."))
 
 
 def _who(row: PatientRow) -> tuple[str, str]:

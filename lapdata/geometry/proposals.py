@@ -1,38 +1,53 @@
 """A model's mask as polygons that a surgeon can correct."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
 from lapdata.domain.arrays import Mask
 from lapdata.domain.classes import BACKGROUND
 from lapdata.domain.shapes import Shape
+from lapdata.geometry.outlines import MIN_IOU
 from lapdata.geometry.rasterise import class_areas, rasterise
+from lapdata.metrics.overlap import Counts, confusion_matrix
 
-# Together these keep a class's IoU with the mask at 0.95 or more.
 _SPECKS_SHARE_OF_CLASS = 0.015
-_PART_IOU = 0.975
 _SPECK_SHARE_OF_FRAME = 1e-4
-_TOLERANCES = (8, 5.6, 4, 2.8, 2, 1.4, 1, 0.7, 0)  # pixels; none at all traces a part exactly
+_PART_ERRORS = (0.025, 0.012, 0.005)  # shares of a part's pixels
+_TOLERANCES = (8, 5.6, 4, 2.8, 2, 1.4, 1, 0.7)  # pixels
 
 
 def proposal_shapes(mask: Mask) -> tuple[Shape, ...]:
-    """Polygons with few vertices and no specks. A hole is a later polygon of background."""
-    layers = []
+    """Polygons with no specks, and as few vertices as keep each class's IoU at `MIN_IOU`.
+
+    A hole is a later polygon of background.
+    """
+    outlines = []
     for class_id, area in class_areas(mask).items():
-        if class_id == BACKGROUND:
-            continue
-        region = (mask == class_id).astype(np.uint8)
-        parts = _without_specks(region, area, mask.size)
-        filled = np.zeros_like(region)
-        cv2.drawContours(filled, parts, -1, (1,), cv2.FILLED)
-        holes = _without_specks(filled & (mask == BACKGROUND), area, mask.size)
-        cleared = np.zeros_like(region)
-        cv2.drawContours(cleared, holes, -1, (1,), cv2.FILLED)
-        islands = _without_specks(cleared & region, area, mask.size)
-        for value, outlines in ((BACKGROUND, holes), (class_id, [*parts, *islands])):
-            layers += [(cv2.contourArea(line), _polygon(value, line, region)) for line in outlines]
+        if class_id != BACKGROUND:
+            region = (mask == class_id).astype(np.uint8)
+            parts = _without_specks(region, area, mask.size)
+            holes = _without_specks(_filled(parts, mask) & (mask == BACKGROUND), area, mask.size)
+            islands = _without_specks(_filled(holes, mask) & region, area, mask.size)
+            outlines += [(BACKGROUND, hole) for hole in holes]
+            outlines += [(class_id, part) for part in (*parts, *islands)]
     # What lies inside another outline is smaller, so painting the largest first nests them.
-    return tuple(shape for _, shape in sorted(layers, key=lambda layer: -layer[0]))
+    outlines.sort(key=lambda outline: -cv2.contourArea(outline[1]))
+
+    def ious(shapes: Sequence[Shape]) -> np.ndarray:
+        painted = rasterise(shapes, mask.shape[1], mask.shape[0])
+        return Counts.from_confusion(confusion_matrix(painted, mask, int(mask.max()) + 1)).iou
+
+    exact = tuple(_shape(class_id, contour) for class_id, contour in outlines)
+    # Where dropping the specks already costs that much, more vertices would not help.
+    held = ious(exact) > MIN_IOU
+    simpler = (tuple(_polygon(*outline, error) for outline in outlines) for error in _PART_ERRORS)
+    return next((shapes for shapes in simpler if (ious(shapes)[held] >= MIN_IOU).all()), exact)
+
+
+def _filled(contours: list[np.ndarray], like: Mask) -> Mask:
+    return np.asarray(cv2.drawContours(np.zeros_like(like), contours, -1, (1,), cv2.FILLED))
 
 
 def _without_specks(region: Mask, class_area: int, frame_area: int) -> list[np.ndarray]:
@@ -47,20 +62,19 @@ def _without_specks(region: Mask, class_area: int, frame_area: int) -> list[np.n
     return [contours[index] for index in order[kept] if len(contours[index]) > 2]
 
 
-def _polygon(class_id: int, contour: np.ndarray, region: Mask) -> Shape:
+def _polygon(class_id: int, contour: np.ndarray, error: float) -> Shape:
     left, top, width, height = cv2.boundingRect(contour)
 
     def painted(ring: np.ndarray) -> Mask:
         return rasterise([_shape(1, ring - (left, top))], width, height)
 
     exact = painted(contour)
-    # The error counts against the class's own pixels, which in a thin ring are few.
-    own = min(np.count_nonzero(exact), np.count_nonzero(region))
+    allowed = error * np.count_nonzero(exact)
     rings = (cv2.approxPolyDP(contour, tolerance, closed=True) for tolerance in _TOLERANCES)
     fitting = (
         ring
         for ring in rings
-        if len(ring) > 2 and np.count_nonzero(painted(ring) != exact) <= (1 - _PART_IOU) * own
+        if len(ring) > 2 and np.count_nonzero(painted(ring) != exact) <= allowed
     )
     return _shape(class_id, next(fitting, contour))
 

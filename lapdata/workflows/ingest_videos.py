@@ -1,17 +1,16 @@
 """Ingesting videos: knowing them by content, sampling the new ones, and recording their frames."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, or_, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from lapdata.domain.errors import InputError, Problem
-from lapdata.domain.patients import Segment
 from lapdata.domain.progress import Progress
+from lapdata.domain.segments import Segment, spans
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, videos
 from lapdata.system.parallel import in_threads
@@ -59,7 +58,9 @@ class VideoBatch:
             if late := [start for start, _ in segments if start > video.info.duration_s > 0]:
                 cause = f"a segment starts at {late[0]:g} s, after its {video.info.duration_s:g} s"
                 self._intake.problems.append(Problem(str(video.file.path), cause))
-            elif video.key in self._to_sample or (known and _sampling(request) in known.samplings):
+            elif video.key in self._to_sample or (
+                known and is_sampled(known, self._fps, self._exact, segments)
+            ):
                 self._seen_before.append(video)
             else:
                 self._to_sample[video.key] = video, request
@@ -83,7 +84,13 @@ class VideoBatch:
                     if row is None:
                         raise InputError("is a copy of a file that did not go in")
                     self._owner(connection, video, row)
+                    if segments := video.file.placement.segments:
+                        save_segments(connection, video.key, segments)
                     self._intake.files_known += 1
+
+    def key_of(self, file: SourceFile) -> str | None:
+        video = self._identify(file)
+        return None if isinstance(video, Problem) else video.key
 
     def _identify(self, file: SourceFile) -> _Video | Problem:
         try:
@@ -93,6 +100,7 @@ class VideoBatch:
             if key is None:
                 with file.path.open("rb") as content:
                     key = hashlib.file_digest(content, "sha256").hexdigest()
+            self._key_of[str(file.path.resolve()), stamp] = key
             return _Video(file, key, stamp, info)
         except (InputError, OSError) as error:
             return Problem(str(file.path), str(error))
@@ -127,10 +135,8 @@ class VideoBatch:
                 raise InputError("has no frame within its segments")
             known = connection.execute(select(videos).where(videos.c.id == video.key)).first()
             owner_id = self._owner(connection, video, known)
-            sampling = {
-                "segments": request.segments,
-                "samplings": [*(known.samplings if known else ()), _sampling(request)],
-            }
+            this_time = (request.fps, request.exact, request.segments)
+            sampling = {"samplings": [*(known.samplings if known else ()), this_time]}
             recorded_at = video.info.recorded_at
             new_video = insert(videos).values(
                 id=video.key,
@@ -141,6 +147,7 @@ class VideoBatch:
                 recorded_at=recorded_at and recorded_at.isoformat(),
                 first_print=sampled.first,
                 last_print=sampled.last,
+                segments=request.segments,
                 **sampling,
             )
             connection.execute(new_video.on_conflict_do_update(["id"], set_=sampling))
@@ -157,6 +164,7 @@ class VideoBatch:
             ]
             added = connection.execute(insert(frames).on_conflict_do_nothing(), rows)
             self._intake.frames_added += added.rowcount
+            save_segments(connection, video.key, request.segments)
 
     def _remove_unrecorded(self, request: SampleRequest) -> None:
         theirs = select(frames.c.id).where(frames.c.video_id == request.key)
@@ -171,5 +179,18 @@ def _folder(key: str) -> str:
     return f"frames/{key[:16]}"
 
 
-def _sampling(request: SampleRequest) -> str:
-    return json.dumps([float(request.fps), request.exact, request.segments])
+def is_sampled(known: AnyRow, fps: float, exact: bool, wanted: Sequence[Segment]) -> bool:
+    """Whether earlier runs at this rate have covered all that is asked for."""
+    same = [done for done in known.samplings if done[:2] == [fps, exact]]
+    covered = spans(part for _, _, segments in same for part in segments or [(0, None)])
+    return bool(same) and all(
+        any(first <= start and end <= last for first, last in covered)
+        for start, end in spans(wanted)
+    )
+
+
+def save_segments(connection: Connection, key: str, segments: Sequence[Segment]) -> None:
+    connection.execute(update(videos).where(videos.c.id == key), {"segments": segments})
+    inside = or_(*(frames.c.time_s.between(start, end) for start, end in spans(segments)))
+    changed = (frames.c.video_id == key, frames.c.in_segment != inside)
+    connection.execute(update(frames).where(*changed).values(in_segment=inside))

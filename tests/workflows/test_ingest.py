@@ -138,3 +138,31 @@ def test_the_workspace_s_own_frames_are_no_input(film, tmp_path):
     workspace = Workspace.init(film("a.mp4").parent)
     workspace.ingest(workspace.root)
     assert workspace.ingest(workspace.root).files_known == 1
+
+
+def test_segments_set_after_ingest_bound_what_is_handed_out(workspace, film):
+    workspace.ingest(film("a.mp4", seconds=9), exact=True)
+    workspace.add_person("annotator1", "annotator")
+    result = workspace.segments("A", set_to=[(2, 3.5), (7, None)])
+    assert (result.frames_added, result.videos[0].frames_in_segments) == (0, 4)
+    times = {frame.id: frame.time_s for frame in workspace.frames()}
+    assert [times[frame] for frame in workspace.assign().handouts[0].frames] == [2, 3, 7, 8]
+    assert len(times) == 9
+
+
+def test_a_wider_segment_is_sampled_from_the_video(workspace, film, tmp_path):
+    video = film("a.mp4", seconds=9)
+    workspace.ingest(video, exact=True, patients=table(tmp_path, "file,patient,end\na.mp4,1,2.5"))
+    assert workspace.segments("a.mp4", set_to=[(1, 4.5)]).frames_added == 2
+    video.unlink()
+    assert workspace.segments("a.mp4", set_to=[(0, 3.5)]).videos[0].frames_in_segments == 4
+    with pytest.raises(LapdataError, match="is gone or changed"):
+        workspace.segments("a.mp4", set_to=[])
+    assert who(workspace) == {"1": 5}
+
+
+def test_the_timeline_shows_names_as_text_and_no_held_frame(workspace, film):
+    workspace.ingest(film("<img src=x>.mp4"), exact=True)
+    workspace.hold([workspace.frames()[1].id])
+    page = workspace.segments().page.read_text()
+    assert (page.count("<img"), page.count("no frame")) == (2, 1)
