@@ -116,6 +116,11 @@ def _show_team(found: "Status") -> None:
             )
             rejects, corrects = shown(pace.rejected, ".0%"), shown(pace.corrected, ".0%")
             say(f"The {tier} tier rejects {rejects}, and corrects {corrects} of the rest{extent}.")
+    for use in found.proposals:
+        say(
+            f"Of {count(use.frames, 'proposal')} from {use.source}, annotators kept "
+            f"{use.untouched:,} as they were, and changed {use.changed:.0%} of labelled pixels."
+        )
     if found.hours_left_in_all:
         say(
             f"Hours left at this pace: {found.hours_left:.1f} for the frames begun, "

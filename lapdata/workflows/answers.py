@@ -24,7 +24,7 @@ class Answer:
     """`comment` is a reviewer's reason or an annotator's question.
 
     An editor that distrusts an answer gives its `doubt`, with the `raw` result to keep.
-    `annotation` is None only if the result could not be read.
+    `annotation` is None only if the result could not be read. `proposal` is the one shown.
     """
 
     assignment: str
@@ -35,6 +35,7 @@ class Answer:
     seconds: float | None = None
     doubt: str | None = None
     raw: Any = None
+    proposal: int | None = None
 
     def content(self) -> dict[str, Any]:
         return {
@@ -42,6 +43,7 @@ class Answer:
             "decision": self.decision,
             "comment": self.comment,
             "raw": self.raw,
+            "proposal": self.proposal,
         }
 
 
@@ -107,7 +109,7 @@ def _apply(desk: Desk, assignment: AnyRow, answer: Answer) -> None:
     if assignment.closed_at and not _amends_unreviewed_work(desk, assignment):
         raise ReviewError("it is stale: the frame has moved on since it was handed out")
     if assignment.tier == Tier.ANNOTATOR:
-        desk.submit(frame_id, answer.annotation, origin)
+        desk.submit(frame_id, answer.annotation, replace(origin, proposal=answer.proposal))
         if answer.comment:
             desk.note(frame_id, "question", answer.comment, origin.person)
         return
@@ -161,6 +163,7 @@ def resolve(store: Store, answer_id: int, *, take: bool) -> str:
                 raise ReviewError(f"answer {answer_id} has no shapes to take: {answer.doubt}")
             annotation = Annotation.from_json(answer.content["annotation"])
             origin = _origin(desk, asked, Channel(answer.channel))
+            origin = replace(origin, proposal=answer.content["proposal"])
             desk.submit(asked.frame_id, annotation, origin, as_author=asked.tier == Tier.ANNOTATOR)
         execute(update(answers).where(this), {"resolution": "taken" if take else "dismissed"})
     return str(asked.frame_id)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from sqlalchemy import ColumnElement, exists, func, select
+from sqlalchemy import ColumnElement, Connection, exists, func, select
 
 from lapdata.domain.errors import Problem, ReviewError, UsageError
 from lapdata.domain.patients import Side
@@ -70,6 +70,11 @@ def assign(
         return AssignResult(queues.handouts(), [])
 
 
+def next_to_annotate(connection: Connection) -> ColumnElement[bool]:
+    """The new frames that go out without being named."""
+    return (frames.c.state == State.UNLABELLED) & frames.c.revision_id.is_(None) & _WORTH_ANNOTATING
+
+
 class _Queues:
     def __init__(self, desk: Desk) -> None:
         self.desk = desk
@@ -86,7 +91,7 @@ class _Queues:
         begun = frames.c.revision_id.is_not(None)
         kinds: list[ColumnElement[bool]] = [begun]
         if tier is Tier.ANNOTATOR and new_frames:
-            kinds.append(~begun & _WORTH_ANNOTATING)
+            kinds.append(next_to_annotate(self.desk.connection))
         waiting = (frame for kind in kinds for frame in self._waiting(person, tier, kind))
         for frame_id in list(islice(waiting, room)):
             self._hand(frame_id, person, tier)

@@ -16,18 +16,20 @@ from lapdata.store.gate import PASSES_GATE
 from lapdata.store.reviews import read_annotations, read_team, review_columns, review_of
 from lapdata.store.store import Store, now, read_classes
 from lapdata.store.tables import AnyRow, assignments, events, frames, revisions, verdicts
+from lapdata.workflows.proposals import read_proposals
 
 IS_OPEN = assignments.c.closed_at.is_(None)
 
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Who did a piece of work, through what, and with which classes before them."""
+    """Who did a piece of work, through what, and with which classes and proposal before them."""
 
     channel: Channel
     person: Person | None
     looked_for: frozenset[int]
     assignment: str | None = None
+    proposal: int | None = None
 
 
 @contextmanager
@@ -163,10 +165,13 @@ class Desk:
 
     def _add_revision(self, frame: AnyRow, annotation: Annotation, origin: Origin) -> int:
         mask = rasterise(annotation.shapes, frame.width, frame.height)
-        areas, changed = class_areas(mask), None
-        if frame.revision_id is not None:
-            parent = read_annotations(self.connection, [frame.revision_id])[frame.revision_id]
-            before = rasterise(parent.shapes, frame.width, frame.height)
+        areas, changed, start = class_areas(mask), None, None
+        if origin.proposal is not None:
+            start = read_proposals(self.connection, [origin.proposal])[origin.proposal].shapes
+        elif frame.revision_id is not None:
+            start = read_annotations(self.connection, [frame.revision_id])[frame.revision_id].shapes
+        if start is not None:
+            before = rasterise(start, frame.width, frame.height)
             changed = np.count_nonzero(mask != before) / max(np.count_nonzero(mask | before), 1)
         drawn = self.classes.foreground_ids & areas.keys()
         revision = annotation.to_json() | {
@@ -178,6 +183,7 @@ class Desk:
             "created_at": now(),
             "looked_for": sorted(origin.looked_for | drawn),
             "areas": areas,
+            "proposal_id": origin.proposal,
             "changed": changed,
             "digest": annotation.digest(),
         }

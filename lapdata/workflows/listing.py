@@ -121,6 +121,8 @@ def _history(connection: Connection, frame_id: str) -> Iterator[LogEntry]:
         drawn = [classes.name_of(int(key)) for key in row.areas if int(key) != BACKGROUND]
         detail = "unusable frame" if row.unusable else ", ".join(drawn) or "nothing to label"
         detail += "".join(f" #{tag}" for tag in row.tags)
+        if row.proposal_id is not None:
+            detail += f" (from proposal {row.proposal_id}, {row.changed:.0%} changed)"
         who = names.get(row.person_id)
         yield LogEntry(row.created_at, "revision", who, row.id, None, row.channel, detail)
     for row in execute(select(verdicts).join(revisions).where(revisions.c.frame_id == frame_id)):
@@ -128,6 +130,13 @@ def _history(connection: Connection, frame_id: str) -> Iterator[LogEntry]:
         yield LogEntry(row.created_at, row.decision, names[row.person_id], *given)
     for row in execute(select(events).where(events.c.frame_id == frame_id)):
         yield LogEntry(row.created_at, row.kind, names.get(row.person_id), detail=row.comment)
+    proposed = select(
+        *tables.proposals.c["id", "created_at", "source_revision_id"], tables.runs.c.name
+    )
+    proposed = proposed.outerjoin_from(tables.proposals, tables.runs)
+    for row in execute(proposed.where(tables.proposals.c.frame_id == frame_id)):
+        source = f"run {row.name}" if row.name else f"revision {row.source_revision_id}"
+        yield LogEntry(row.created_at, "proposed", None, detail=f"proposal {row.id}, from {source}")
     asked = assignments.c.frame_id == frame_id
     for row in execute(select(assignments).where(asked)):
         handed = (row.base_revision_id, row.tier, None, f"round {row.round}")

@@ -7,7 +7,7 @@ from statistics import fmean, median
 from sqlalchemy import Connection, func, select
 
 from lapdata.domain.review import STATE_OF_TIER, Decision, State, Tier
-from lapdata.store.tables import AnyRow, answers, assignments, revisions, verdicts
+from lapdata.store.tables import AnyRow, answers, assignments, proposals, revisions, runs, verdicts
 
 _RECENT = 3000
 """Figures come from the latest this many answers and verdicts: the pace of now."""
@@ -29,6 +29,34 @@ class Pace:
     rejected: float | None = None
     corrected: float | None = None
     changed: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ProposalUse:
+    """What annotators did with one source's proposals: a run's name, or "propagation".
+
+    `changed` is the mean share of labelled pixels that they changed.
+    """
+
+    source: str
+    frames: int
+    untouched: int
+    changed: float
+
+
+def proposal_use(connection: Connection) -> list[ProposalUse]:
+    shown = select(revisions.c.proposal_id, revisions.c.changed).where(
+        revisions.c.proposal_id.is_not(None)
+    )
+    recent = shown.order_by(revisions.c.id.desc()).limit(_RECENT).subquery()
+    changed, source = recent.c.changed, func.coalesce(runs.c.name, "propagation")
+    query = (
+        select(source, func.count(), func.count().filter(changed == 0), func.avg(changed))
+        .join_from(recent, proposals, proposals.c.id == recent.c.proposal_id)
+        .outerjoin(runs, runs.c.id == proposals.c.run_id)
+        .group_by(proposals.c.run_id)
+    )
+    return [ProposalUse(*row) for row in connection.execute(query)]
 
 
 class RecentWork:

@@ -20,6 +20,7 @@ from lapdata.system.durable import staged_folder, write_whole
 from lapdata.workflows.answers import Answer
 from lapdata.workflows.assigning import assign
 from lapdata.workflows.desk import Desk
+from lapdata.workflows.proposals import read_proposals
 from lapdata.workflows.queues import Task, open_tasks
 
 PACK_KEY = "lapdata"
@@ -38,7 +39,7 @@ Save each frame, then send the whole folder back. Earlier comments are in the Fl
 To annotate
   Draw the structures. Later shapes cover earlier ones; __ignore__ marks what cannot be judged.
   If there are none, tick "{_NOTHING}". If the picture is of no use, tick "{_UNUSABLE}".
-  To send earlier shapes on as they are, tick "{_UNCHANGED}".
+  To send earlier or proposed shapes on as they are, tick "{_UNCHANGED}".
   To ask the reviewer something, write it in a shape's description.
 
 To review or audit
@@ -96,11 +97,13 @@ def _encode(task: Task, image_name: str, classes: ClassSet, tags: tuple[str, ...
     # LabelMe has no place for a comment, but shows every flag's name beside the picture.
     remarks, earlier = list(task.remarks), task.base_revision is not None
     if task.tier is Tier.ANNOTATOR:
-        choices = [_NOTHING, *([_UNCHANGED] if earlier else [])]
+        choices = [_NOTHING, *([_UNCHANGED] if earlier or task.shown.shapes else [])]
     else:
         choices = [*map(str, Decision), *(_REASON + reason for reason in _REASONS)]
     if earlier and not task.base.shapes and not task.base.unusable:
         remarks.append("The annotator found nothing to label.")
+    if task.proposal and task.proposal.shapes:
+        remarks.append("These shapes are a model's proposal. Check every one.")
     if task.settling:
         remarks.append("It was rejected repeatedly. Please settle it: correct it and approve.")
     flags = dict.fromkeys([*(f"note: {remark}" for remark in remarks), *choices], False)
@@ -111,9 +114,10 @@ def _encode(task: Task, image_name: str, classes: ClassSet, tags: tuple[str, ...
         "frame": task.frame,
         "tier": task.tier,
         "base_revision": task.base_revision,
+        "proposal": task.proposal and task.proposal.id,
     }
     size = task.width, task.height
-    return encode_labelme(image_name, *size, task.base.shapes, classes, flags, {PACK_KEY: ticket})
+    return encode_labelme(image_name, *size, task.shown.shapes, classes, flags, {PACK_KEY: ticket})
 
 
 def read_answer(desk: Desk, file: AnnotatedImage, by: Person | None) -> Answer | None:
@@ -137,9 +141,17 @@ def read_answer(desk: Desk, file: AnnotatedImage, by: Person | None) -> Answer |
     if asked.tier == Tier.ANNOTATOR:
         bases = read_annotations(desk.connection, filter(None, [asked.base_revision_id]))
         base = bases.get(asked.base_revision_id, Annotation())
+        if (shown := ticket.get("proposal")) is not None:
+            proposal = isinstance(shown, int) and read_proposals(desk.connection, [shown]).get(
+                shown
+            )
+            if not proposal or proposal.frame != frame.id:
+                raise InputError("names a proposal that was not made for its frame")
+            base = Annotation(proposal.shapes)
         if not _is_annotated(annotation, base, file.flags):
             return None
-        return Answer(key, Channel.LABELME, annotation, comment="; ".join(file.notes))
+        question = "; ".join(file.notes)
+        return Answer(key, Channel.LABELME, annotation, comment=question, proposal=shown)
     reasons = sorted(flag.removeprefix(_REASON) for flag in file.flags if flag.startswith(_REASON))
     approved, rejected = Decision.APPROVE in file.flags, Decision.REJECT in file.flags or reasons
     comment = "; ".join([*reasons, *file.notes])

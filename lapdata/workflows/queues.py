@@ -14,6 +14,7 @@ from lapdata.store.reviews import TIME_ORDER, among, read_annotations, review_of
 from lapdata.store.store import Store
 from lapdata.store.tables import assignments, events, frames, patients, people, revisions, verdicts
 from lapdata.workflows.desk import IS_OPEN
+from lapdata.workflows.proposals import Proposal, latest_proposals
 
 _REMARK_VERBS = {
     "reject": "rejected",
@@ -41,6 +42,12 @@ class Task:
     base_revision: int | None
     base: Annotation
     remarks: tuple[str, ...]
+    proposal: Proposal | None = None
+
+    @property
+    def shown(self) -> Annotation:
+        """What the editor starts from: the earlier work, or else a proposal."""
+        return Annotation(self.proposal.shapes) if self.proposal else self.base
 
 
 def open_tasks(store: Store, *conditions: ColumnElement[bool]) -> list[Task]:
@@ -56,6 +63,7 @@ def open_tasks(store: Store, *conditions: ColumnElement[bool]) -> list[Task]:
     with store.reading() as connection:
         rows = connection.execute(query).all()
         bases = read_annotations(connection, (r.base_revision_id for r in rows if r.revision_id))
+        proposals = latest_proposals(connection, [row.id for row in rows])
         remarks = _remarks(connection, [row.id for row in rows])
     return [
         Task(
@@ -73,6 +81,7 @@ def open_tasks(store: Store, *conditions: ColumnElement[bool]) -> list[Task]:
             row.base_revision_id,
             bases.get(row.base_revision_id, Annotation()),
             tuple(remarks[row.id]),
+            proposals.get(row.id),
         )
         for row in rows
     ]

@@ -11,7 +11,7 @@ from lapdata.store.store import Store
 from lapdata.store.tables import answers, assignments, frames, releases, revisions, runs, videos
 from lapdata.workflows.answers import IS_ASIDE
 from lapdata.workflows.desk import IS_OPEN
-from lapdata.workflows.pace import Pace, RecentWork, hours_left
+from lapdata.workflows.pace import Pace, ProposalUse, RecentWork, hours_left, proposal_use
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +38,7 @@ class Status:
     unusable: int
     queues: list[Queue]
     tiers: dict[Tier, Pace]
+    proposals: list[ProposalUse]
     hours_left: float | None
     hours_left_in_all: float | None
     aside: int
@@ -85,6 +86,7 @@ def status(store: Store) -> Status:
                 if person.active and tier in person.roles
             ],
             tiers=tiers,
+            proposals=proposal_use(connection),
             hours_left=hours_left(begun, tiers),
             hours_left_in_all=hours_left(every, tiers),
             aside=count(answers, IS_ASIDE),

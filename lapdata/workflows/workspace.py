@@ -18,12 +18,16 @@ from lapdata.workflows.holds import hold, release
 from lapdata.workflows.importing import import_annotations
 from lapdata.workflows.ingest import ingest
 from lapdata.workflows.listing import frames, log
+from lapdata.workflows.logins import logins, reset_password
 from lapdata.workflows.packs import pack
 from lapdata.workflows.patients import move, patients
+from lapdata.workflows.preannotate import preannotate
 from lapdata.workflows.predict import predict
 from lapdata.workflows.runs import list_runs
 from lapdata.workflows.segments import segments
+from lapdata.workflows.serve import serve
 from lapdata.workflows.status import status
+from lapdata.workflows.sync import sync, use_server
 from lapdata.workflows.team import add_person, remove_person, team
 from lapdata.workflows.train import train
 from lapdata.workflows.verdicts import approve, reject, reopen
@@ -81,8 +85,15 @@ class Workspace(Store):
     aside = aside
     resolve = resolve
 
+    serve = serve
+    sync = sync
+    use_server = use_server
+    logins = logins
+    reset_password = reset_password
+
     train = train
     predict = predict
+    preannotate = preannotate
     runs = list_runs
     evaluate = evaluate
     browse = browse

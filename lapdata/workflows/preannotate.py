@@ -1,0 +1,88 @@
+"""`predict` with no path: a run's proposals for the frames that wait for an annotator."""
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from sqlalchemy import exists, select
+
+from lapdata.domain.arrays import Picture
+from lapdata.domain.errors import UsageError, naming
+from lapdata.domain.progress import Progress, no_progress
+from lapdata.domain.review import State
+from lapdata.formats.images import read_picture
+from lapdata.geometry.proposals import proposal_shapes
+from lapdata.store.reviews import TIME_ORDER
+from lapdata.store.store import Store
+from lapdata.store.tables import AnyRow, frames, proposals
+from lapdata.system.parallel import in_threads
+from lapdata.workflows.assigning import next_to_annotate
+from lapdata.workflows.proposals import MAY_GET_PROPOSAL, Proposal, attach
+from lapdata.workflows.runs import find_run
+from lapdata.workflows.splitting import fix_split
+
+if TYPE_CHECKING:
+    from lapdata.models.predictor import Prediction
+
+MOST_FRAMES = 500
+_BATCH = 50
+
+
+@dataclass(frozen=True, slots=True)
+class PreannotateResult:
+    """`frames` got a proposal now. `more` says that the limit left some without."""
+
+    run: str
+    frames: list[str]
+    more: bool
+
+
+def preannotate(
+    store: Store,
+    *,
+    run: str | None = None,
+    limit: int = MOST_FRAMES,
+    device: str | None = None,
+    progress: Progress = no_progress,
+) -> PreannotateResult:
+    """Attach proposals to training patients' frames: those in a queue, then those next in line.
+
+    A frame keeps a proposal from this run, or one that was carried over from a neighbour.
+    """
+    if limit < 1:
+        raise UsageError("--limit must be 1 or more")
+    chosen = find_run(store, run)
+    fix_split(store)
+    kept = (proposals.c.run_id == chosen.id) | proposals.c.run_id.is_(None)
+    with store.reading() as connection:
+        waiting = (frames.c.state == State.ANNOTATING) | next_to_annotate(connection)
+        query = select(frames.c.id, frames.c.image).where(
+            waiting, MAY_GET_PROPOSAL, ~exists().where(proposals.c.frame_id == frames.c.id, kept)
+        )
+        rows = connection.execute(
+            query.order_by(frames.c.state, *TIME_ORDER).limit(limit + 1)
+        ).all()
+    result = PreannotateResult(chosen.name, [], len(rows) > limit)
+    if not rows:
+        return result
+    from lapdata.models.predictor import Predictor
+
+    predictor = Predictor.load(chosen.folder, device)
+    if predictor.merge.groups:
+        raise UsageError(
+            f'run "{chosen.name}" was trained with --merge and cannot tell those classes apart; '
+            "name another with --run"
+        )
+
+    def read(row: AnyRow) -> tuple[str, Picture]:
+        with naming(store.root / row.image):
+            return row.id, read_picture(store.root / row.image)
+
+    def outline(predicted: tuple[str, "Prediction"]) -> Proposal:
+        return Proposal(predicted[0], proposal_shapes(predicted[1].mask()), chosen.id)
+
+    made = in_threads(outline, predictor.predict_each(in_threads(read, rows[:limit])))
+    while batch := list(islice(made, _BATCH)):
+        result.frames.extend(attach(store, batch))
+        progress("Pre-annotating", len(result.frames), min(len(rows), limit))
+    return result
