@@ -1,5 +1,6 @@
 """Mask files: pictures whose values are class ids."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +32,17 @@ def read_mask(source: Path | bytes) -> Mask:
     with open_image(source) as image:
         if image.format in ("JPEG", "MPO"):
             raise InputError("is a JPEG, whose compression changes class ids; masks must be PNGs")
-        values = np.array(image)
-        if values.ndim == 3 and image.format == "PNG":
+        depth = None
+        if image.format == "PNG":
             png = source if isinstance(source, bytes) else source.read_bytes()
-            if png[24] == 16:  # Pillow keeps only the high byte of such channels.
-                values = np.asarray(cv2.imdecode(np.frombuffer(png, np.uint8), -1))
+            depth = png[24]
+        if depth == 8 and image.mode == "L":  # The usual mask, in a tenth of Pillow's time.
+            with suppress(Exception):  # Its errors have no class. Pillow will name the damage.
+                grey = kornia_rs.io.decode_image_png_u8(png, (image.height, image.width), "mono")
+                return np.asarray(grey)[..., 0]
+        values = np.array(image)
+        if depth == 16 and values.ndim == 3:  # Pillow keeps only the high byte of such channels.
+            values = np.asarray(cv2.imdecode(np.frombuffer(png, np.uint8), -1))
     if values.ndim == 3:
         values = _one_channel(values)
     if values.dtype == np.uint8:
