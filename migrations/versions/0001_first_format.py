@@ -247,6 +247,7 @@ def upgrade() -> None:
         sa.Column("sent_at", sa.Text(), nullable=False),
         sa.Column("data_digest", sa.Text(), nullable=False),
         sa.Column("vocabulary", sa.Text(), nullable=False),
+        sa.Column("proposal_id", sa.Integer(), nullable=True),
         sa.Column("pictures", sa.JSON(), nullable=False),
         sa.Column("stamp", sa.Text(), nullable=True),
         sa.Column("seen", sa.JSON(), nullable=False),
@@ -258,6 +259,9 @@ def upgrade() -> None:
         sa.Column("shown", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(
             ["assignment_id"], ["assignments.id"], name="fk_label_studio_tasks_assignment_id"
+        ),
+        sa.ForeignKeyConstraint(
+            ["proposal_id"], ["proposals.id"], name="fk_label_studio_tasks_proposal_id"
         ),
         sa.PrimaryKeyConstraint("key", name="pk_label_studio_tasks"),
     )
