@@ -9,6 +9,7 @@ from lapdata.domain.classes import BACKGROUND, IGNORE
 from lapdata.domain.errors import SplitError
 from lapdata.domain.patients import USABLE_SIDES, Side
 from lapdata.splits.balance import FREE, balance
+from lapdata.store.gate import IN_SEGMENT
 from lapdata.store.reviews import among
 from lapdata.store.store import Store
 from lapdata.store.tables import frames, patients, revisions
@@ -80,8 +81,9 @@ def _known_amounts(connection: Connection) -> dict[int, Counter[Feature]]:
     amounts: dict[int, Counter[Feature]] = defaultdict(Counter)
     patient = frames.c.patient_id
     counted = select(patient, func.count()).group_by(patient)
+    worthwhile = select(patient, func.count().filter(IN_SEGMENT)).group_by(patient)
     centres = {row.id: row.centre_key for row in connection.execute(select(patients))}
-    for patient_id, count in connection.execute(counted):
+    for patient_id, count in connection.execute(worthwhile):
         own = {("patients", None): 1, ("centre", centres[patient_id]): 1, ("frames", None): count}
         amounts[patient_id].update(own)
     revised = counted.join(revisions, revisions.c.id == frames.c.revision_id)
