@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 Places = NDArray[np.intp]
-"""Indices into a timeline."""
+"""Indices into a lineup."""
 Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, slots=True)
-class Timeline:
+class Lineup:
     """Frames a patient at a time, in time order. Every array has one value for each frame.
 
     `patients` are numbers that never fall. A frame is `free` if it may be chosen, and `taken` if
@@ -22,8 +22,8 @@ class Timeline:
     free: Flags
     taken: Flags
 
-    def __getitem__(self, part: slice | Places) -> "Timeline":
-        return Timeline(self.patients[part], self.free[part], self.taken[part])
+    def __getitem__(self, part: slice | Places) -> "Lineup":
+        return Lineup(self.patients[part], self.free[part], self.taken[part])
 
     def stretches(self) -> list[slice]:
         """Each patient's frames."""
@@ -31,11 +31,11 @@ class Timeline:
         return list(map(slice, starts, [*starts[1:], len(self.patients)]))
 
 
-def evenly(timeline: Timeline, count: int) -> Places:
+def evenly(lineup: Lineup, count: int) -> Places:
     """Up to `count` free frames, which leave the gaps between all taken ones as even as can be."""
-    free, taken = np.flatnonzero(timeline.free), np.flatnonzero(timeline.taken)
+    free, taken = np.flatnonzero(lineup.free), np.flatnonzero(lineup.taken)
     # Each end is mirrored, so that it lies half a step from its nearest frame.
-    edges = np.concatenate([[-0.5], taken, [len(timeline.free) - 0.5]])
+    edges = np.concatenate([[-0.5], taken, [len(lineup.free) - 0.5]])
     first_steps, last_steps = np.ones((2, len(taken) + 1))
     first_steps[0] = last_steps[-1] = 0.5
     gaps = np.searchsorted(taken, free)
@@ -52,38 +52,38 @@ def evenly(timeline: Timeline, count: int) -> Places:
     return np.concatenate(chosen)
 
 
-def evenly_by_patient(timeline: Timeline, count: int, turns: NDArray[np.float64]) -> Places:
+def evenly_by_patient(lineup: Lineup, count: int, turns: NDArray[np.float64]) -> Places:
     """Up to `count` free frames. Patients with the fewest taken frames come first, and of those
     the one whose frames have the lowest of `turns`."""
-    free = np.flatnonzero(timeline.free)
-    patients = timeline.patients[free]
-    had = np.bincount(timeline.patients, timeline.taken)[patients]
-    served = np.zeros(len(timeline.free), bool)
+    free = np.flatnonzero(lineup.free)
+    patients = lineup.patients[free]
+    had = np.bincount(lineup.patients, lineup.taken)[patients]
+    served = np.zeros(len(lineup.free), bool)
     served[free[np.lexsort((turns[free], had + _ranks(patients)))[:count]]] = True
     chosen = (
-        own.start + evenly(timeline[own], int(served[own].sum())) for own in timeline.stretches()
+        own.start + evenly(lineup[own], int(served[own].sum())) for own in lineup.stretches()
     )
     return np.concatenate([free[:0], *chosen])
 
 
-def thinned(timeline: Timeline, limit: int) -> Places:
+def thinned(lineup: Lineup, limit: int) -> Places:
     """At most `limit` free frames: as many of each patient as can be, spread over their time.
 
     A later call gives the same frames, but for those that replace taken ones. So what was
     computed for them is used again.
     """
-    free = np.flatnonzero(timeline.free)
+    free = np.flatnonzero(lineup.free)
     if len(free) <= limit:
         return free
-    patients = timeline.patients[free]
-    spread = np.concatenate([_halving_order(own.stop - own.start) for own in timeline.stretches()])
+    patients = lineup.patients[free]
+    spread = np.concatenate([_halving_order(own.stop - own.start) for own in lineup.stretches()])
     in_turn = free[np.lexsort((spread[free], patients))]
     return np.sort(in_turn[np.argsort(_ranks(patients), kind="stable")[:limit]])
 
 
-def nearest_taken(timeline: Timeline, places: Places) -> Places:
+def nearest_taken(lineup: Lineup, places: Places) -> Places:
     """The taken frames that lie next to `places` in time, on either side."""
-    taken = np.flatnonzero(timeline.taken)
+    taken = np.flatnonzero(lineup.taken)
     after = np.searchsorted(taken, places)
     beside = np.union1d(after - 1, after)
     return taken[beside[(beside >= 0) & (beside < len(taken))]]
