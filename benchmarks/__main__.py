@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lapdata.system.parallel import core_count
 
-NAMES = ("ingest", "convert", "score", "sync")
+NAMES = ("ingest", "convert", "score", "inference", "sync")
 
 if "LAPDATA_TEST_DATA" not in os.environ:
     sys.exit("set LAPDATA_TEST_DATA to the folder of real data")

@@ -66,8 +66,11 @@ class Segmenter(nn.Module, ABC):
 
 def network_input(pictures: NDArray[np.uint8], device: torch.device) -> Tensor:
     """Normalise (batch, height, width, 3) RGB. The channels stay last in memory, for speed."""
-    values = torch.from_numpy(pictures).to(device).float()
-    values -= values.new_tensor(_IMAGENET_MEAN)
+    return normalised(torch.from_numpy(pictures).to(device))
+
+
+def normalised(pictures: Tensor) -> Tensor:
+    values = pictures.float() - torch.tensor(_IMAGENET_MEAN, device=pictures.device)
     values /= values.new_tensor(_IMAGENET_DEVIATION)
     return values.permute(0, 3, 1, 2)
 

@@ -84,7 +84,7 @@ def evaluate(
     if isinstance(source, Run):
         _refuse_fitted(store, source, examples)
         tuning |= not used_patients(store, source, "tuned").isdisjoint(e.patient for e in examples)
-        predictor, judge = _load(source, device, judge, classes, notes)
+        predictor, judge = _load(source, device, len(examples), judge, classes, notes)
         outcomes: Iterable[Judged | Problem] = _predicted(predictor, judge, examples)
     else:
         problems += source.strays
@@ -162,12 +162,12 @@ def _refuse_fitted(store: Store, run: Run, examples: Sequence[Example]) -> None:
 
 
 def _load(
-    run: Run, device: str | None, judge: Judge, classes: ClassSet, notes: list[str]
+    run: Run, device: str | None, frames: int, judge: Judge, classes: ClassSet, notes: list[str]
 ) -> tuple["Predictor", Judge]:
     """The run's network, and a judge that keeps to the run's merge and to its classes."""
     from lapdata.models.predictor import Predictor
 
-    predictor = Predictor.load(run.folder, device)
+    predictor = Predictor.load(run.folder, device, frames)
     trained = predictor.merge
     links = (pair for group in (*trained.groups, *judge.merge.groups) for pair in pairwise(group))
     knows = frozenset(item.id for item in trained.classes).union(*trained.groups)
@@ -200,7 +200,8 @@ def _speed(predictor: "Predictor", examples: Sequence[Example]) -> Speed:
         lambda batch: (prediction.mask() for _, prediction in predictor.predict_each(batch)),
         pictures,
     )
-    return Speed(rate, len(pictures), describe_hardware(predictor.device), predictor.size, size)
+    hardware = f"{describe_hardware(predictor.device)}, in {predictor.runtime}"
+    return Speed(rate, len(pictures), hardware, predictor.size, size)
 
 
 class _Folder:

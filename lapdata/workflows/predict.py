@@ -51,7 +51,7 @@ def predict(
     sources, problems = _with_free_targets(_find_pictures(path, out), out)
     from lapdata.models.predictor import Predictor
 
-    predictor = Predictor.load(chosen.folder, device)
+    predictor = Predictor.load(chosen.folder, device, len(sources))
 
     def read(source: Path) -> tuple[Path, Picture] | None:
         try:

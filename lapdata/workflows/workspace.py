@@ -23,6 +23,7 @@ from lapdata.workflows.packs import pack
 from lapdata.workflows.patients import move, patients
 from lapdata.workflows.preannotate import preannotate
 from lapdata.workflows.predict import predict
+from lapdata.workflows.run_tools import describe_runs, export_onnx
 from lapdata.workflows.runs import list_runs
 from lapdata.workflows.segments import segments
 from lapdata.workflows.serve import serve
@@ -95,6 +96,8 @@ class Workspace(Store):
     predict = predict
     preannotate = preannotate
     runs = list_runs
+    describe_runs = describe_runs
+    export_onnx = export_onnx
     evaluate = evaluate
     browse = browse
     export = export
