@@ -26,3 +26,5 @@ class Example:
     chosen_by_model: bool = False
     sequence: str | None = None
     time_s: float | None = None
+    checksum: str = ""
+    """The SHA-256 of `image`."""

@@ -1,6 +1,7 @@
 """`lapdata.toml` and review protocols."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, field_validator
 
@@ -22,6 +23,9 @@ tags = ["smoke", "blood", "trunk", "branch"]
 
 # A folder of pretrained weights, for machines with no internet.
 # weights = "weights"
+
+# How `select` tells pictures apart: "dinov2", or "colours", which is cruder and needs no weights.
+# descriptor = "dinov2"
 """
 
 
@@ -32,6 +36,7 @@ class Settings(BaseModel):
     tags: tuple[str, ...] = ()
     encoding: str | None = None
     weights: Path | None = None
+    descriptor: Literal["dinov2", "colours"] = "dinov2"
 
 
 class _ProtocolFile(BaseModel):

@@ -12,13 +12,15 @@ from lapdata.domain.patients import Side
 from lapdata.domain.review import STATE_OF_TIER, Person, State, Tier
 from lapdata.store.gate import IN_SEGMENT, PASSES_GATE
 from lapdata.store.reviews import TIME_ORDER, find_frame, find_person, review_of
+from lapdata.store.selections import IS_SELECTED, any_selected
 from lapdata.store.store import Store
 from lapdata.store.tables import assignments, frames, patients
 from lapdata.workflows.desk import IS_OPEN, Desk, open_desk
 
-_WORTH_ANNOTATING = (
+WORTH_ANNOTATING = (
     IN_SEGMENT & ~frames.c.flags.contains("blank") & ~frames.c.flags.contains("frozen")
 )
+IS_NEW = (frames.c.state == State.UNLABELLED) & frames.c.revision_id.is_(None) & WORTH_ANNOTATING
 _UNASSIGNED = ~exists().where(assignments.c.frame_id == frames.c.id, IS_OPEN)
 
 
@@ -47,6 +49,7 @@ def assign(
 
     Frames go out a patient at a time, in time order; blank and frozen ones only if named. Named
     frames go out whatever the queues' lengths, and with `to` also from another person's queue.
+    Once any frame has been selected, new frames go out only if they are selected or named.
     Without `new_frames`, only frames that already have a revision go out.
     """
     if count is not None and count < 1:
@@ -71,8 +74,8 @@ def assign(
 
 
 def next_to_annotate(connection: Connection) -> ColumnElement[bool]:
-    """The new frames that go out without being named."""
-    return (frames.c.state == State.UNLABELLED) & frames.c.revision_id.is_(None) & _WORTH_ANNOTATING
+    """The new frames that go out without being named: once any is selected, only those."""
+    return IS_NEW & IS_SELECTED if any_selected(connection) else IS_NEW
 
 
 class _Queues:

@@ -67,6 +67,7 @@ def examples_of(
             chosen_by_model=row.chosen_by == "model",
             sequence=row.sequence or None,
             time_s=row.time_s,
+            checksum=row.sha256,
         )
         for row in rows
     ]

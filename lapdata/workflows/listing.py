@@ -12,6 +12,7 @@ from lapdata.domain.review import State
 from lapdata.store import tables
 from lapdata.store.gate import HELD_FLAG
 from lapdata.store.reviews import TIME_ORDER, find_frame, read_team
+from lapdata.store.selections import SELECTION_REASON
 from lapdata.store.store import Store, read_classes
 from lapdata.store.tables import answers, assignments, events, patients, revisions, verdicts
 from lapdata.workflows.patients import find_patient
@@ -21,7 +22,10 @@ _FRAMES = tables.frames
 
 @dataclass(frozen=True, slots=True)
 class FrameInfo:
-    """`patient` is the pseudonym, and `split` is None until the patient has a side."""
+    """`patient` is the pseudonym, and `split` is None until the patient has a side.
+
+    `reason` says why `select` chose the frame, if it did.
+    """
 
     id: str
     patient: str
@@ -34,6 +38,7 @@ class FrameInfo:
     split: str | None
     flags: list[str]
     chosen_by: str
+    reason: str | None
     revision: int | None
 
 
@@ -84,6 +89,7 @@ def describe_frames(
     own = [column for column in _FRAMES.c if column.name != "review"]
     query = (
         select(*own, patients.c.pseudonym, patients.c.side, revisions.c.unusable)
+        .add_columns(SELECTION_REASON.label("reason"))
         .join_from(_FRAMES, patients)
         .outerjoin(revisions, revisions.c.id == _FRAMES.c.revision_id)
     )
@@ -100,6 +106,7 @@ def describe_frames(
             split=row.side,
             flags=row.flags.split() + [HELD_FLAG] * row.held + ["unusable"] * bool(row.unusable),
             chosen_by=row.chosen_by,
+            reason=row.reason,
             revision=row.revision_id,
         )
         for row in connection.execute(query.where(*conditions).order_by(*TIME_ORDER))
