@@ -86,7 +86,7 @@ class Browsing:
         self._layout: Layout | None = None
         self._shown: dict[str, ShownFrame] = {}
         self._waiting: dict[str, ShownFrame] = {}
-        app.keys()
+        app.keys()  # Waits for FiftyOne to load.
         progress("Starting FiftyOne", 1, 1)
         self.opened = self._refresh(progress, opening=True)
         app.serve()  # Not before now: a frame that was held meanwhile must never show.

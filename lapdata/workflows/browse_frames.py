@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 
 from lapdata.domain.patients import Side
 from lapdata.domain.review import Decision, State
-from lapdata.store.gate import PASSES_GATE
+from lapdata.store.gate import IN_SEGMENT, PASSES_GATE
 from lapdata.store.reviews import TIME_ORDER, read_team, review_of
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, revisions, verdicts
@@ -48,7 +48,7 @@ class ShownFrame:
 
 def shown_frames(store: Store, run: Run | None, unlabelled: int) -> tuple[list[ShownFrame], int]:
     """Every frame with a revision and some others, in time order, and how many are left out."""
-    bare = (frames.c.revision_id.is_(None), PASSES_GATE)
+    bare = (frames.c.revision_id.is_(None), PASSES_GATE, IN_SEGMENT)
     # Ids are hashes, so the lowest ones are an even sample, and the same one next time.
     sample = select(frames.c.id).where(*bare).order_by(frames.c.id).limit(unlabelled)
     query = (

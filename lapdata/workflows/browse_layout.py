@@ -6,19 +6,17 @@ from statistics import fmean
 
 from lapdata.domain.classes import BACKGROUND, IGNORE, IGNORE_NAME, ClassSet
 from lapdata.domain.examples import Example
-from lapdata.integrations.fiftyone.layout import KEY, Field, Layout, Sample, View
+from lapdata.integrations.fiftyone.layout import KEY, Field, Layout, Legend, Sample, View
 from lapdata.store.store import Store
 from lapdata.workflows.browse_frames import ShownFrame
 from lapdata.workflows.browse_maps import SURE, Comparison, Error, Maps
 
-Legend = dict[int, tuple[str, str]]
-
 _METRICS = {"dice": "Dice", "iou": "IoU", "hd95": "HD95 in pixels"}
 
 _ERRORS: Legend = {
-    Error.MISSED: ("missed", "#ff0000"),
-    Error.FALSE_ALARM: ("false alarm", "#0000ff"),
-    Error.WRONG_CLASS: ("wrong class", "#000000"),
+    Error.FALSE_NEGATIVE: ("false negative", "#000000"),
+    Error.FALSE_POSITIVE: ("false positive", "#0000ff"),
+    Error.WRONG_CLASS: ("wrong class", "#ff0000"),
 }
 
 _FRAME_FIELDS = [
@@ -89,16 +87,16 @@ class Presentation:
 
     def layout(self) -> Layout:
         legend = {item.id: (item.name, item.colour) for item in self._classes.foreground}
-        legend[IGNORE] = (IGNORE_NAME, "#808080")
+        legend[IGNORE] = (IGNORE_NAME, "#202020")
         truth = Field("truth", "mask", "maps", "The latest revision, filled.", True, legend)
         if self._run is None:
             return Layout([truth, *_FRAME_FIELDS], [_REJECTED])
         maps = [
-            Field("uncertainty", "heatmap", "maps", "Brighter where the run is less sure.", True),
-            truth,
-            Field("prediction_filled", "mask", "maps", "The run's mask.", False, self._predicted),
-            Field("errors", "mask", "maps", "Stripes where the two differ.", True, _ERRORS),
             Field("prediction", "mask", "maps", "The run's mask, outlined.", True, self._predicted),
+            Field("errors", "mask", "maps", "Stripes where the two differ.", True, _ERRORS),
+            Field("prediction_filled", "mask", "maps", "The run's mask.", False, self._predicted),
+            truth,
+            Field("uncertainty", "heatmap", "maps", "Brighter where the run is less sure.", True),
         ]
         by_class = [
             Field(f"{metric}_{suffix}", "number", f"{metric} by class", f"{title} of {name}.")

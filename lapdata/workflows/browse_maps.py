@@ -8,21 +8,23 @@ import hashlib
 import math
 import shutil
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 
 from lapdata.domain.arrays import Mask, Picture
 from lapdata.domain.classes import BACKGROUND, IGNORE
-from lapdata.domain.errors import InputError, Problem, naming
+from lapdata.domain.errors import InputError, Problem
 from lapdata.domain.examples import Example
 from lapdata.domain.merging import Merge
 from lapdata.formats.images import read_picture
 from lapdata.formats.masks import encode_mask, read_mask
+from lapdata.integrations.fiftyone.layout import Legend
 from lapdata.metrics.calibration import uncertainty
 from lapdata.metrics.frames import Conventions
 from lapdata.store.store import Store
@@ -42,8 +44,8 @@ _LINES_ACROSS = 140  # A line is this fraction of a frame's width, so that it sh
 
 
 class Error(IntEnum):
-    MISSED = 1
-    FALSE_ALARM = 2
+    FALSE_NEGATIVE = 1
+    FALSE_POSITIVE = 2
     WRONG_CLASS = 3
 
 
@@ -87,10 +89,12 @@ class RunMaps:
         self._store = store
         classes = store.classes()
         plain = Judge(Merge((), classes), len(classes), classes.foreground_ids, Conventions())
-        self._predictor, self._judge = _load(run, device, plain, classes, notes)
+        self._predictor, judge = _load(run, device, 0, plain, classes, notes)
+        # A class may be added while browse runs, so leave room for every id.
+        self._judge = replace(judge, class_count=IGNORE)
         self._run_key = _key(run.id, (run.folder / CARD).read_bytes())
 
-    def names_and_colours(self) -> dict[int, tuple[str, str]]:
+    def names_and_colours(self) -> Legend:
         """The foreground classes that the run predicts, as they are called now."""
         merge = Merge(self._judge.merge.groups, self._store.classes())
         predicted = self._judge.names
@@ -133,8 +137,9 @@ class RunMaps:
     def _file(self, frame: str, kind: str) -> Path:
         return _folder_of(self._store, frame) / f"{self._run_key}-{kind}"
 
-    def _keep(self, frame: str, mask: Mask, unsure: "np.typing.NDArray[np.float32]") -> str:
-        heat = np.where(unsure < SURE, 0, np.round(unsure * 255)).astype(np.uint8)
+    def _keep(self, frame: str, mask: Mask, unsure: NDArray[np.float32]) -> str:
+        enlarged = np.asarray(cv2.resize(unsure, mask.shape[::-1]), np.float32)
+        heat = np.where(enlarged < SURE, 0, np.round(enlarged * 100)).astype(np.uint8)
         drawn = {"prediction": mask, "outline": _outline(mask), "uncertainty": heat}
         for kind, values in drawn.items():
             write_whole(self._file(frame, f"{kind}.png"), encode_mask(values), sync=False)
@@ -147,20 +152,14 @@ class RunMaps:
         key = _key(truth.mask.name, sorted(truth.looked_for))
         errors, scores = (self._file(truth.frame, f"{key}-errors.{end}") for end in ("png", "json"))
         if not scores.exists():
-            with naming(f"frame {truth.frame}"):
-                predicted = read_mask(self._file(truth.frame, "prediction.png"))
-                heat = read_mask(self._file(truth.frame, "uncertainty.png"))
-            judged = self._judge_for_now().mask(truth, predicted)
+            predicted = read_mask(self._file(truth.frame, "prediction.png"))
+            heat = read_mask(self._file(truth.frame, "uncertainty.png"))
+            judged = self._judge.mask(truth, predicted)
             wrong = _errors(judged)
-            sure = cv2.resize(heat, wrong.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT) == 0
-            comparison = _comparison(judged, np.count_nonzero(wrong[sure]))
+            comparison = _comparison(judged, int(np.count_nonzero(wrong[heat == 0])))
             write_whole(errors, encode_mask(_hatched(wrong)), sync=False)
             write_whole(scores, comparison.model_dump_json().encode(), sync=False)
         return errors, Comparison.model_validate_json(scores.read_bytes())
-
-    def _judge_for_now(self) -> Judge:
-        # A class may be added while browse runs, so leave room for every id.
-        return Judge(self._judge.merge, IGNORE, self._judge.knows, self._judge.conventions)
 
 
 def _folder_of(store: Store, frame: str) -> Path:
@@ -191,8 +190,8 @@ def _errors(judged: Judged) -> Mask:
     counted = np.array([i if judged.score.knows(i) else BACKGROUND for i in range(256)], np.uint8)
     truth, predicted = counted[judged.truth], counted[judged.predicted]
     errors = np.full(truth.shape, Error.WRONG_CLASS, np.uint8)
-    errors[predicted == BACKGROUND] = Error.MISSED
-    errors[truth == BACKGROUND] = Error.FALSE_ALARM
+    errors[predicted == BACKGROUND] = Error.FALSE_NEGATIVE
+    errors[truth == BACKGROUND] = Error.FALSE_POSITIVE
     errors[(predicted == truth) | (judged.truth == IGNORE)] = 0
     return errors
 
@@ -212,5 +211,6 @@ def _hatched(errors: Mask) -> Mask:
     """Stripes, which leave the tissue and the other maps in view."""
     height, width = errors.shape
     line = _line_width(errors)
-    stripes = np.add.outer(np.arange(height), np.arange(width)) % (4 * line) < 1.5 * line
+    diagonals = np.arange(height + width - 1) % (4 * line) < 1.5 * line
+    stripes = np.lib.stride_tricks.sliding_window_view(diagonals, width)
     return np.where(stripes, errors, np.uint8(0))

@@ -11,8 +11,8 @@ from pydantic import TypeAdapter
 from lapdata.integrations.fiftyone.layout import DATASET, KEY, Field, Layout, Sample
 
 _DIGEST = "lapdata_digest"
-_OPACITY = 0.5
-_HEAT = [{"value": 0, "color": "rgb(0, 0, 0)"}, {"value": 1, "color": "rgb(255, 255, 255)"}]
+_OPACITY = 0.55
+_HEAT_RANGE = [-60, 100]  # Skips the dark end of the grey scale, which would read as shadow.
 
 _TYPES: dict[str, dict[str, Any]] = {
     "text": {"ftype": fo.StringField},
@@ -45,8 +45,11 @@ class Dataset:
         for view in [*before["views"], *described["views"]]:
             if dataset.has_saved_view(view["name"]):
                 dataset.delete_saved_view(view["name"])
-        if dropped := {field["name"] for field in before["fields"]} & (present - names):
+        had = {field["name"] for field in before["fields"]}
+        if dropped := had & (present - names):
             dataset.delete_sample_fields(sorted(dropped))
+        if _DIGEST in present and (had & names) - present:  # Deleted in the App, so write it again.
+            dataset.clear_sample_field(_DIGEST)
         for field in [*layout.fields, Field(_DIGEST, "text", "", "What lapdata last wrote here.")]:
             if field.name not in present:
                 options = _TYPES[field.kind]
@@ -110,7 +113,7 @@ class Dataset:
             if value and field.kind == "mask":
                 value = fo.Segmentation(mask_path=value)
             elif value and field.kind == "heatmap":
-                value = fo.Heatmap(map_path=value, range=[0, 255])
+                value = fo.Heatmap(map_path=value, range=_HEAT_RANGE)
             values[field.name] = [] if value is None and field.kind == "words" else value
         return values
 
@@ -124,7 +127,7 @@ class Dataset:
         }
         config.color_scheme = fo.ColorScheme(
             color_by="value",
-            color_pool=["#3d4451"],  # For the words on a tile, which must not look like classes.
+            color_pool=["#6b84b0"],  # The words on a tile must not look like classes.
             opacity=_OPACITY,
             fields=[
                 {
@@ -136,8 +139,7 @@ class Dataset:
                 }
                 for field in masks
             ],
-            # Without a default, a heatmap turns every tile into an error.
-            default_colorscale={"name": None, "list": _HEAT},
+            default_colorscale={"name": fo.app_config.colorscale},  # Else no heatmap draws.
         )
         ticked = [field.name for field in self._fields if field.ticked]
         config.active_fields = ActiveFields(paths=ticked, exclude=False)

@@ -82,6 +82,8 @@ def _configure(folder: Path, uri: str) -> None:
         FIFTYONE_SERVER="1",
         FIFTYONE_SHOW_PROGRESS_BARS="false",
         FIFTYONE_EXECUTION_STORE_NOTIFICATION_SERVICE_DISABLED="true",
+        # Colours are the classes'. The App opens with this scale, whatever a dataset asks for.
+        FIFTYONE_APP_COLORSCALE="gray",
         FIFTYONE_APP_DEFAULT_QUERY_PERFORMANCE="false",  # With it, filters show no counts.
     )
 

@@ -9,20 +9,23 @@ KEY = "frame"
 
 Kind = Literal["text", "words", "integer", "number", "flag", "mask", "heatmap"]
 
+Legend = dict[int, tuple[str, str]]
+"""A name and a colour for each value of a mask."""
+
 Sample = dict[str, Any]
 """`filepath`, `width`, `height` and the fields that have a value. A map's value is its path."""
 
 
 @dataclass(frozen=True, slots=True)
 class Field:
-    """A mask is a greyscale PNG, and `legend` gives each of its values a name and a colour."""
+    """Maps are greyscale PNGs. A heatmap holds per cent; a mask's values are in its `legend`."""
 
     name: str
     kind: Kind
     group: str
     description: str
     ticked: bool = False
-    legend: dict[int, tuple[str, str]] = field(default_factory=dict)
+    legend: Legend = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +41,7 @@ class View:
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    """Maps are drawn in the order of `fields`."""
+    """The first map in `fields` is drawn on top."""
 
     fields: list[Field]
     views: list[View]
