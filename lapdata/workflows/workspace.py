@@ -23,6 +23,7 @@ from lapdata.workflows.packs import pack
 from lapdata.workflows.patients import move, patients
 from lapdata.workflows.preannotate import preannotate
 from lapdata.workflows.predict import predict
+from lapdata.workflows.propagate import propagate
 from lapdata.workflows.run_tools import describe_runs, export_onnx
 from lapdata.workflows.runs import list_runs
 from lapdata.workflows.segments import segments
@@ -94,6 +95,7 @@ class Workspace(Store):
 
     train = train
     predict = predict
+    propagate = propagate
     preannotate = preannotate
     runs = list_runs
     describe_runs = describe_runs

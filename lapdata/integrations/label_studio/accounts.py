@@ -23,6 +23,8 @@ DOMAIN = "lapdata.invalid"  # reserved: mail to it reaches nobody
 _NAME_LIMIT = 256
 _LOGIN_LIMIT = 30
 _REFUSALS_LIMIT = 10
+# For a server whose own keymap lapdata cannot set.
+_HOTKEYS = {"annotation:annotation:submit": {"key": "enter", "active": True}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +109,7 @@ def _ensure(
     if login.email not in members:
         raise LabelStudioError(f"{login.email} was signed up outside the token's organisation")
     user_id = members[login.email]
-    connection.sdk.users.update(user_id, first_name=name[:_NAME_LIMIT])
+    connection.sdk.users.update(user_id, first_name=name[:_NAME_LIMIT], custom_hotkeys=_HOTKEYS)
     connection.sdk.organizations.reset_token()
     stored.put(name, replace(login, user_id=user_id))
     told = known is not None and known.user_id is not None and known.email == login.email

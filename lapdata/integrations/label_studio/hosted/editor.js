@@ -1,0 +1,45 @@
+// Added to the editor's page by doorway.py.
+(() => {
+  const find = (selector) => document.querySelector(selector);
+  const SUBMIT = '[name="submit"], [aria-label*="ubmit"]';
+
+  // Label Studio would submit a frame whose picture has not loaded.
+  const unseen = () => find(".lapdata") && !find('.lapdata img[alt="image"]')?.naturalWidth;
+  const stop = (event) => (event.preventDefault(), event.stopImmediatePropagation());
+  addEventListener("click", (event) => event.target.closest?.(SUBMIT) && unseen() && stop(event), true);
+
+  addEventListener("keydown", (event) => {
+    const typing = event.target.matches?.(".lapdata textarea");
+    if (event.key === "Enter" && unseen()) {
+      stop(event);
+    } else if (event.key === "Enter" && typing && !event.shiftKey && !event.isComposing) {
+      // Its own keys do not work inside a text box.
+      stop(event);
+      event.target.blur();
+      if (event.target.name === "comment") find(SUBMIT)?.click();
+    }
+  }, true);
+
+  // After Reject, what is typed is the reason and not a row of hotkeys.
+  let rejecting = false;
+  new MutationObserver(() => {
+    const reason = find('.lapdata textarea[name="comment"]');
+    const shown = Boolean(reason && find('.lapdata input[name="Reject"]:checked'));
+    if (shown && !rejecting) reason.focus();
+    rejecting = shown;
+
+    // On a laptop the picture needs the room of the side panels. One click brings them back.
+    const fold = find('[data-tooltip="Collapse Group"]');
+    if (fold && innerWidth < 1600 && !localStorage.lapdataFolded) {
+      localStorage.lapdataFolded = true;
+      fold.click();
+    }
+  }).observe(document.documentElement, { subtree: true, childList: true, attributeFilter: ["class"] });
+
+  // A stream that has run empty never asks for more.
+  setInterval(async () => {
+    if (!find(".lsf-sub__result")) return;
+    const reply = await fetch("/queue", { redirect: "manual" });
+    if (reply.type === "opaqueredirect") location.assign("/queue");
+  }, 3000);
+})();
