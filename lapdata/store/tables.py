@@ -229,6 +229,7 @@ label_studio_tasks = Table(
     _required("data_digest", Text),
     _required("vocabulary", Text),  # A digest of the classes and tags that it offers.
     Column("proposal_id", ForeignKey("proposals.id")),
+    _required("url", Text),  # Of its picture.
     _required("pictures", JSON),  # The ids of its frame and of those shown beside it.
     Column("stamp", Text),  # The server's time of its last change, when it was last read.
     _required("seen", JSON, default={}),  # A digest of each annotation that has been read.

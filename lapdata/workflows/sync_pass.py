@@ -33,6 +33,7 @@ from lapdata.workflows.sync import SyncResult
 from lapdata.workflows.sync_records import (
     IN_STREAM,
     IS_WANTED,
+    WITH_FRAMES,
     Projects,
     Queue,
     change_tasks,
@@ -210,18 +211,24 @@ class _Pass:
             gone = {row.value for row in hidden}
             for row in sent_tasks(self.store, among(tasks.c.key, (row.key for row in hidden))):
                 changes[row.key] = {"pictures": [f for f in row.pictures if f not in gone]}
-        # Listing uploads is slow. A missing one is found out when its task is answered.
-        if isinstance(self.pictures, MediaFolder):
-            waiting = select(tasks.c.key, frames.c.id).select_from(tasks.join(assignments))
+        if isinstance(self.pictures, MediaFolder) or self._uploads_in_doubt():
+            there = set(self.pictures.urls.values())
+            waiting = select(*tasks.c["key", "url"]).select_from(WITH_FRAMES)
             with self.store.reading() as database:
-                for key, frame in database.execute(
-                    waiting.join(frames).where(IN_STREAM, IS_WANTED)
-                ):
-                    if frame not in self.pictures.urls:
+                for key, url in database.execute(waiting.where(IN_STREAM, IS_WANTED)):
+                    if url not in there:
                         changes[key] = changes.get(key, {}) | {"spent": True, "blind": True}
         if changes:
             with self.store.writing() as database:
                 change_tasks(database, changes)
+
+    def _uploads_in_doubt(self) -> bool:
+        """Listing uploads is slow, so an idle pass only tries the picture of the oldest task."""
+        waiting = select(frames.c.sha256, tasks.c.url).select_from(WITH_FRAMES)
+        oldest = waiting.where(IN_STREAM, IS_WANTED).order_by(tasks.c.sent_at).limit(1)
+        with self.store.reading() as database:
+            task = database.execute(oldest).first()
+        return task is not None and not self.pictures.serves(task.url, task.sha256)
 
     def _pictures_in_use(self) -> set[str]:
         shown = func.json_each(tasks.c.pictures).table_valued("value")

@@ -27,6 +27,7 @@ from lapdata.store.tables import label_studio_tasks as tasks
 from lapdata.workflows.desk import IS_OPEN
 
 IS_WANTED = IS_OPEN & PASSES_GATE
+WITH_FRAMES = tasks.join(assignments).join(frames)
 IN_STREAM = tasks.c.retired_at.is_(None)
 
 
@@ -87,8 +88,8 @@ def sent_tasks(store: Store, *conditions: ColumnElement[bool]) -> list[AnyRow]:
     """Oldest first, without their shapes. `wanted` says that the assignment awaits an answer."""
     light = [column for column in tasks.c if column.name not in ("shown", "carried")]
     asked = assignments.c["person_id", "tier", "frame_id"]
-    query = select(*light, *asked, IS_WANTED.label("wanted"))
-    query = query.select_from(tasks.join(assignments).join(frames)).where(*conditions)
+    query = select(*light, *asked, frames.c.sha256, IS_WANTED.label("wanted"))
+    query = query.select_from(WITH_FRAMES).where(*conditions)
     with store.reading() as database:
         return list(database.execute(query.order_by(tasks.c.sent_at)))
 

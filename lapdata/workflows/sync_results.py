@@ -18,7 +18,7 @@ from lapdata.integrations.label_studio.screen import digest
 from lapdata.integrations.label_studio.trust import Reading, Sent
 from lapdata.store.reviews import review_of
 from lapdata.store.store import Store, now
-from lapdata.store.tables import AnyRow, assignments, events, frames, verdicts
+from lapdata.store.tables import AnyRow, assignments, events, verdicts
 from lapdata.store.tables import label_studio_tasks as tasks
 from lapdata.system.durable import sync_folder, write_whole
 from lapdata.workflows.answers import Answer, Outcome, receive
@@ -96,7 +96,7 @@ class Results:
 
     def _take_task(self, project: Project, task: Record, row: AnyRow) -> None:
         """One transaction takes a task's annotations and notes that they were read."""
-        blind = row.blind or (row.wanted and not self._picture_loads(task, row))
+        blind = row.blind or (row.wanted and not self._picture_loads(row))
         change: dict[str, Any] = {"stamp": task["updated_at"], "seen": dict(row.seen)}
         with open_desk(self._store) as desk:
             sent = what_was_sent(desk.connection, desk.classes, row.assignment_id, row.key)
@@ -126,15 +126,12 @@ class Results:
                         change |= _carried(reading, sent)
             change_tasks(desk.connection, {row.key: change})
 
-    def _picture_loads(self, task: Record, row: AnyRow) -> bool:
+    def _picture_loads(self, row: AnyRow) -> bool:
         """Label Studio lets a frame be approved while its picture is missing."""
-        url = self._pictures.urls.get(row.frame_id)
-        with self._store.reading() as database:
-            sha256 = database.scalar(select(frames.c.sha256).where(frames.c.id == row.frame_id))
-        if url and self._pictures.serves(url, str(sha256)):
-            return bool(url == task["data"].get("image"))
-        self._pictures.urls.pop(row.frame_id, None)  # So the next task brings a new copy.
-        return False
+        loads = self._pictures.serves(row.url, row.sha256)
+        if not loads and self._pictures.urls.get(row.frame_id) == row.url:
+            del self._pictures.urls[row.frame_id]  # So the next task brings a new copy.
+        return loads
 
     def _answer(
         self, desk: Desk, row: AnyRow, annotation: Record, reading: Reading, is_update: bool

@@ -143,6 +143,7 @@ class Sender:
             "vocabulary": self._vocabulary.digest,
             "proposal_id": proposal,
             "carried": carried,  # In case this task is replaced too.
+            "url": screen.url,
             "pictures": [task.frame, *(frame.id for frame in context)],
             "shown": (shown or Annotation()).to_json(),
         }

@@ -248,6 +248,7 @@ def upgrade() -> None:
         sa.Column("data_digest", sa.Text(), nullable=False),
         sa.Column("vocabulary", sa.Text(), nullable=False),
         sa.Column("proposal_id", sa.Integer(), nullable=True),
+        sa.Column("url", sa.Text(), nullable=False),
         sa.Column("pictures", sa.JSON(), nullable=False),
         sa.Column("stamp", sa.Text(), nullable=True),
         sa.Column("seen", sa.JSON(), nullable=False),
