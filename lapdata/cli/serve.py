@@ -60,6 +60,9 @@ def serve(
     public_url: Annotated[
         str | None, typer.Option(help="The https address of a reverse proxy in front of it.")
     ] = None,
+    assist: Annotated[
+        bool, typer.Option("--assist", help="Let people click a structure to get its polygon.")
+    ] = False,
     url: UrlOption = None,
     token_file: TokenFileOption = None,
     own_server: OwnServerOption = False,
@@ -74,6 +77,8 @@ def serve(
     network = Network(host, port, certificate, key, public_url)
     if url and network != Network():
         raise UsageError("--url uses a server that already runs; give no host, port or certificate")
+    if url and assist:
+        raise UsageError("--assist needs lapdata's own server, so it cannot go with --url")
     opened = _open(workspace, url, token_file, own_server)
     with ExitStack() as stack:
         before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -83,7 +88,7 @@ def serve(
         starting = stack.enter_context(ExitStack())
         progress = starting.enter_context(progress_bar())
         reporter = _Reporter(opened, starting)
-        opened.serve(reporter.stop, reporter, network, progress=progress)
+        opened.serve(reporter.stop, reporter, network, assist=assist, progress=progress)
     say("Stopped. Everything that was submitted is in the workspace.")
     suggest("lapdata status")
 

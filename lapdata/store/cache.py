@@ -66,6 +66,10 @@ class FrameCache:
         except (FileNotFoundError, SafetensorError):  # A power cut can leave a file empty.
             return next(self._computed([source]))
 
+    def keep_only(self, sources: Iterable[Source]) -> None:
+        for file in set(self._folder.glob("*/*.safetensors")) - set(map(self._path, sources)):
+            file.unlink(missing_ok=True)
+
     def _computed(self, sources: Sequence[Source]) -> Iterator[Entry]:
         entries = self._compute(in_threads(Source.picture, sources))
         for source, entry in zip(sources, entries, strict=True):

@@ -92,14 +92,16 @@ def remembered_address(store: Store) -> str:
 
 
 @contextmanager
-def start(store: Store, network: Network, progress: Progress) -> Iterator[ReviewServer]:
+def start(
+    store: Store, network: Network, progress: Progress, assistant: str | None = None
+) -> Iterator[ReviewServer]:
     """The remembered server, or else lapdata's own, which runs until the block ends."""
     remote = remembered_remote(store)
     if remote:
         with Connection(remote.url, remote.token) as connection:
             yield ReviewServer(connection, logins_file(store, remote), remote=remote)
     else:
-        with run_server(_state(store), _media(store), network, progress) as own:
+        with run_server(_state(store), _media(store), network, progress, assistant) as own:
             yield ReviewServer(own.connection, logins_file(store, None), own.media, own)
 
 

@@ -44,15 +44,18 @@ def serve(
     report: Callable[[News], None],
     network: "Network | None" = None,
     *,
+    assist: bool = False,
     progress: Progress = no_progress,
 ) -> None:
     """Run Label Studio and keep its queues in sync until `stop` is set, then sync once more.
 
     A fault before `Ready` is raised. After it, a server that has died is started again.
+    `assist` lets people click a structure to get its polygon.
     """
     from filelock import FileLock, Timeout
 
     from lapdata.integrations.label_studio.network import Network
+    from lapdata.workflows.assist import assisting
     from lapdata.workflows.review_server import home, remembered_remote
     from lapdata.workflows.serve_service import Service
 
@@ -63,12 +66,18 @@ def serve(
             f"this workspace uses the server at {remote.url}, so there is nothing to listen on; "
             "--own-server goes back to lapdata's own"
         )
+    if assist and (remote := remembered_remote(store)):
+        raise UsageError(
+            f"--assist needs lapdata's own server, and this workspace uses {remote.url}; "
+            "add --own-server"
+        )
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(home(store) / "serve.lock", timeout=0))
         except Timeout as error:
             raise UsageError("`lapdata review serve` is already running here") from error
-        service = Service(store, network or Network(), stack.enter_context(ExitStack()))
+        assistant = stack.enter_context(assisting(store, progress)) if assist else None
+        service = Service(store, network or Network(), stack.enter_context(ExitStack()), assistant)
         report(service.sync(progress))
         report(Ready(logins(store), service.server.own.tls if service.server.own else None))
         pause = _POLL_S

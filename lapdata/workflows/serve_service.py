@@ -24,10 +24,13 @@ class Service:
 
     server: ReviewServer
 
-    def __init__(self, store: Store, network: Network, running: ExitStack) -> None:
+    def __init__(
+        self, store: Store, network: Network, running: ExitStack, assistant: str | None
+    ) -> None:
         self._store = store
         self._network = network
         self._running = running
+        self._assistant = assistant
         self._started = False
         self._counts: Counts = {}
         self._thorough_at = 0.0
@@ -59,7 +62,8 @@ class Service:
                 return
         self._started = False
         self._running.close()
-        self.server = self._running.enter_context(start(self._store, self._network, progress))
+        starting = start(self._store, self._network, progress, self._assistant)
+        self.server = self._running.enter_context(starting)
         self._started, self._counts = True, {}
         if self.server.own:
             remember_address(self._store, self.server.connection.public_url)

@@ -51,11 +51,16 @@ class Server:
 
 @contextmanager
 def run_server(
-    state: Path, media: Path, network: Network | None = None, progress: Progress = no_progress
+    state: Path,
+    media: Path,
+    network: Network | None = None,
+    progress: Progress = no_progress,
+    assistant: str | None = None,
 ) -> Iterator[Server]:
     """`state` holds Label Studio's own data, and may be wiped between runs.
 
     Everyone who can log in can read the files in `media`, once a storage covers their subfolder.
+    `assistant` is the address that `assist.answering` gave, and turns on click to segment.
     """
     network = network or Network()
     state, media = state.resolve(), media.resolve()
@@ -86,6 +91,8 @@ def run_server(
             # If the file is deleted under the server, SQLite must not put an empty one there.
             "DATABASE_NAME": f"{(state / DATABASE).as_uri()}?mode=rw",
         }
+        if assistant:
+            settings["LAPDATA_ASSISTANT"] = assistant
         with log.open("ab") as log_file:
             process = installation.launch(state, _listeners(network, tls), settings, log_file)
         stack.callback(_stop, process)

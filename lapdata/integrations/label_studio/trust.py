@@ -83,6 +83,7 @@ def assignments_in(result: object) -> set[str]:
 def read_result(result: object, sent: Sent) -> Reading:
     try:
         entries = [_with_original_labels(entry) for entry in entries_of(result)]
+        entries = [entry for entry in entries if not _is_key_point(entry)]
         size = sent.width, sent.height
         shapes = from_regions(entries, sent.shown.shapes, sent.classes, *size, sent.assignment)
     except InputError as error:
@@ -169,6 +170,11 @@ def _values(entries: list[Entry], control: str) -> list[str]:
             values = entry["value"].get("choices") or entry["value"].get("text") or []
             found += values if isinstance(values, list) else [values]
     return [str(value) for value in found]
+
+
+def _is_key_point(entry: Entry) -> bool:
+    """A prompt for a model, or its label. The screen has no tool that draws a point."""
+    return "x" in entry["value"] and not {"height", "radiusX"} & entry["value"].keys()
 
 
 def _with_original_labels(entry: Entry) -> Entry:

@@ -19,6 +19,7 @@ from users.models import User
 _WRITABLE = re.compile(
     r"/(user/(login|signup)"
     r"|api/token/refresh"
+    r"|api/lapdata/assist"
     r"|api/tasks/\d+/(annotations|drafts|annotations/\d+/drafts)"
     r"|api/annotations/\d+(/convert-to-draft)?"
     r"|api/drafts/\d+"

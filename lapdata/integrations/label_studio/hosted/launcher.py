@@ -86,7 +86,7 @@ def _load(*, serving: bool) -> Any:
     from label_studio.server import _apply_database_migrations
 
     if serving:
-        settings.MIDDLEWARE += ["guard.Guard", "doorway.Doorway"]
+        settings.MIDDLEWARE += ["guard.Guard", "doorway.Doorway", "assistance.Assistance"]
         # Readers never wait for an import, and writers queue instead of failing.
         settings.DATABASES["default"]["OPTIONS"] = {
             "init_command": "PRAGMA journal_mode=WAL",

@@ -1,0 +1,11 @@
+"""What a person points at, to get an outline."""
+
+from typing import NamedTuple
+
+
+class Click(NamedTuple):
+    """A place in percent of the picture's sides, and whether it is inside the structure."""
+
+    x: float
+    y: float
+    inside: bool

@@ -1,0 +1,65 @@
+"""SAM 2.1 tiny: a frame's embedding, which takes seconds, and a mask from clicks on it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from transformers import Sam2Config, Sam2Model
+
+from lapdata.domain.arrays import Picture
+from lapdata.domain.clicks import Click
+from lapdata.domain.errors import InputError
+from lapdata.geometry.bitmaps import Region
+from lapdata.models.backbones import pretrained_file
+from lapdata.models.devices import choose_device
+from lapdata.models.run_files import read_tensors
+from lapdata.models.segmenter import network_input
+from lapdata.store.cache import Entry
+from lapdata.system.parallel import core_count
+
+SAM = "facebook/sam2.1-hiera-tiny"
+_SIDE = 1024
+_LEVELS = ("fine", "middle", "coarse")
+
+
+class ClickModel:
+    """Loads from the hub or the folder `weights`. An InputError says if they cannot be had."""
+
+    def __init__(self, weights: Path | None) -> None:
+        file = pretrained_file(SAM, weights)
+        published = read_tensors(file)
+        network = Sam2Model(Sam2Config())  # Its defaults are the tiny model's.
+        try:
+            # The file also holds the video tracker.
+            network.load_state_dict({name: published[name] for name in network.state_dict()})
+        except (KeyError, RuntimeError) as error:
+            raise InputError(f"{file}: does not hold the weights of {SAM}") from error
+        self._device = choose_device(None)
+        self._network = torch.nn.Module.to(network, self._device).eval()
+
+    @torch.inference_mode()
+    def embed(self, picture: Picture) -> Entry:
+        """8 MB. It leaves a core to the server and the sync."""
+        torch.set_num_threads(max(1, min(torch.get_num_threads(), core_count() - 1)))
+        shrinking = picture.shape[0] > _SIDE
+        method = cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
+        square = np.asarray(cv2.resize(picture, (_SIDE, _SIDE), interpolation=method), np.uint8)
+        levels = self._network.get_image_embeddings(network_input(square[None], self._device))
+        halved = (level.half().contiguous().cpu().numpy() for level in levels)
+        return dict(zip(_LEVELS, halved, strict=True))
+
+    @torch.inference_mode()
+    def region(self, embedding: Entry, clicks: Sequence[Click], width: int, height: int) -> Region:
+        levels = [torch.from_numpy(embedding[name]).to(self._device).float() for name in _LEVELS]
+        places = torch.tensor([[[(click.x, click.y) for click in clicks]]]) * _SIDE / 100
+        inside = torch.tensor([[[int(click.inside) for click in clicks]]])
+        output = self._network(
+            image_embeddings=levels,
+            input_points=places.to(self._device),
+            input_labels=inside.to(self._device),
+            multimask_output=len(clicks) == 1,  # One click may mean a part or the whole.
+        )
+        logits = output.pred_masks[0, 0, output.iou_scores.argmax()].cpu().numpy()
+        return np.asarray(cv2.resize(logits, (width, height)) > 0)
