@@ -9,6 +9,7 @@ import typer
 
 from lapdata.cli.console import count, err, say, show_json, show_table, suggest, warn
 from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
+from lapdata.domain.progress import Progress as Report
 from lapdata.models.reports import TrainingStatus, Watch
 
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ def train(
     model: Annotated[
         str,
         typer.Option(
-            metavar="RECIPE", help="amay-net, amay-net-paper, or a file in the workspace's models/."
+            metavar="RECIPE",
+            help="amay-net, amay-net-paper, quick, or a file in the workspace's models/.",
         ),
     ] = "amay-net",
     minutes: Annotated[
@@ -57,7 +59,7 @@ def train(
 
     Example: `lapdata train --minutes 10 --name first`
     """
-    with _live_display() as watch:
+    with _live_display() as (watch, progress):
         result = open_workspace(workspace).train(
             model,
             minutes=minutes,
@@ -67,6 +69,7 @@ def train(
             device=device,
             merge=merge or (),
             start_from=start_from,
+            progress=progress,
             watch=watch,
         )
     if as_json:
@@ -92,7 +95,7 @@ def _line(status: TrainingStatus) -> str:
 
 
 @contextmanager
-def _live_display() -> Iterator[Watch]:
+def _live_display() -> Iterator[tuple[Watch, Report]]:
     """A bar on a terminal, and plain lines now and then in a log."""
     from rich.progress import BarColumn, Progress, TextColumn
 
@@ -113,8 +116,12 @@ def _live_display() -> Iterator[Watch]:
                 printed = status.seconds
                 err.print(f"{run} {line}", soft_wrap=True)
 
+        def preparing(activity: str, done: float, total: float) -> None:
+            if run is None and activity != "Training":
+                display.update(bar, total=total, completed=done, description=activity)
+
         try:
-            yield watch
+            yield watch, preparing
         except KeyboardInterrupt:
             if run is not None:
                 warn(f"Stopped. `lapdata train --name {run}` goes on from the last checkpoint.")

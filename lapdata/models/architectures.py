@@ -1,9 +1,10 @@
 """The networks that a recipe can name."""
 
 from lapdata.models.amay_net import AmayNet
+from lapdata.models.quick import QuickNet
 from lapdata.models.segmenter import NetworkOptions, Segmenter
 
-ARCHITECTURES: dict[str, type[Segmenter]] = {"amay-net": AmayNet}
+ARCHITECTURES: dict[str, type[Segmenter]] = {"amay-net": AmayNet, "quick": QuickNet}
 
 
 def build_network(options: NetworkOptions, class_count: int) -> Segmenter:

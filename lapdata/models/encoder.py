@@ -10,6 +10,8 @@ import numpy as np
 import timm
 import torch
 from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
@@ -18,9 +20,7 @@ from lapdata.domain.errors import InputError
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.models.backbones import pretrained_file
 from lapdata.models.devices import choose_device
-from lapdata.models.run_files import read_tensors
-from lapdata.models.samples import shrunk
-from lapdata.models.segmenter import Size, network_input
+from lapdata.models.segmenter import Size, network_input, shrunk
 from lapdata.store.cache import Entry, FrameCache, Source
 
 ENCODER = "facebook/dinov2-small"
@@ -75,8 +75,8 @@ class Encoder(nn.Module):
     def load_pretrained(self, weights: Path | None) -> None:
         file = pretrained_file(ENCODER, weights)
         try:
-            self.vit.load_state_dict(_in_timm_names(read_tensors(file), len(self.vit.blocks)))
-        except (KeyError, RuntimeError) as error:
+            self.vit.load_state_dict(_in_timm_names(load_file(file), len(self.vit.blocks)))
+        except (KeyError, RuntimeError, SafetensorError) as error:
             raise InputError(f"{file}: does not hold the weights of {ENCODER}") from error
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:

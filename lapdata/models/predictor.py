@@ -18,8 +18,7 @@ from lapdata.models.architectures import build_network
 from lapdata.models.devices import choose_device, mixed_precision, on_device
 from lapdata.models.onnx_runtime import Converted, check_against_torch, lanes, open_session
 from lapdata.models.run_files import WEIGHTS, read_card, read_tensors
-from lapdata.models.samples import shrunk
-from lapdata.models.segmenter import Segmenter, Size, network_input
+from lapdata.models.segmenter import Segmenter, Size, network_input, shrunk
 
 Probabilities = NDArray[np.float32]
 """(classes, height, width). Channel k is class k; a class merged into another has 0."""
@@ -128,8 +127,12 @@ class Predictor:
             job_pixels = max(self._expected, self._seen) * self.size[0] * self.size[1]
             self._converted.prepare(pictures, job_pixels)
             forward = self._converted.forward
-        probabilities = (forward or self._in_torch)(pictures)
-        for first, *others in self.merge.groups:
-            probabilities[:, first] += probabilities[:, others].sum(1)
-            probabilities[:, others] = 0
-        return probabilities
+        return merged((forward or self._in_torch)(pictures), self.merge)
+
+
+def merged(probabilities: NDArray[np.float32], merge: Merge) -> NDArray[np.float32]:
+    """(..., classes, height, width), changed in place: a group's first class gets all of it."""
+    for first, *others in merge.groups:
+        probabilities[..., first, :, :] += probabilities[..., others, :, :].sum(-3)
+        probabilities[..., others, :, :] = 0
+    return probabilities

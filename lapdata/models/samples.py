@@ -18,7 +18,7 @@ from lapdata.formats.images import read_picture
 from lapdata.formats.masks import read_mask
 from lapdata.models.augmentation import augmented
 from lapdata.models.recipes import Recipe
-from lapdata.models.segmenter import Size, Truth, network_input
+from lapdata.models.segmenter import Size, Truth, network_input, shrunk
 from lapdata.system.parallel import in_threads
 
 _CACHE_BYTES = 1 << 30
@@ -27,11 +27,6 @@ _ORDER, _VIEW = range(2)
 
 Sample = tuple[Picture, Mask, Example]
 Batch = tuple[Tensor, Truth]
-
-
-def shrunk(picture: Picture, size: Size) -> Picture:
-    """The whole picture, stretched to the network's input size."""
-    return np.asarray(cv2.resize(picture, size, interpolation=cv2.INTER_AREA))
 
 
 def read_example(example: Example, merge: Merge) -> tuple[Picture, Mask]:

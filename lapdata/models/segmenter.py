@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from lapdata.domain.arrays import Picture
 
 Size = tuple[int, int]
 """(width, height) in pixels."""
@@ -64,15 +67,20 @@ class Segmenter(nn.Module, ABC):
         """Stop training the backbone's finest layers, which cost most and change least."""
 
 
+def shrunk(picture: Picture, size: Size) -> Picture:
+    """The whole picture, stretched to the network's input size."""
+    return np.asarray(cv2.resize(picture, size, interpolation=cv2.INTER_AREA))
+
+
 def network_input(pictures: NDArray[np.uint8], device: torch.device) -> Tensor:
     """Normalise (batch, height, width, 3) RGB. The channels stay last in memory, for speed."""
     return normalised(torch.from_numpy(pictures).to(device))
 
 
 def normalised(pictures: Tensor) -> Tensor:
-    values = pictures.float() - torch.tensor(_IMAGENET_MEAN, device=pictures.device)
-    values /= values.new_tensor(_IMAGENET_DEVIATION)
-    return values.permute(0, 3, 1, 2)
+    values = pictures.permute(0, 3, 1, 2).float()
+    mean, deviation = values.new_tensor([_IMAGENET_MEAN, _IMAGENET_DEVIATION])[..., None, None]
+    return (values - mean) / deviation
 
 
 def resized(maps: Tensor, like: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lapdata.domain.examples import Example
+from lapdata.domain.merging import Merge
 from lapdata.metrics.overlap import Counts, Tally, confusion_matrix
 from lapdata.models.devices import mixed_precision
 from lapdata.models.predictor import Predictor
@@ -69,8 +70,12 @@ def tuning_scores(
     for example, (truth, prediction) in zip(scored, predictions, strict=True):
         known = merge.looked_for(example.looked_for)
         matrix += confusion_matrix(prediction.mask(), truth, class_count, known)
+    return scores_from(matrix, merge, len(scored), len(examples))
+
+
+def scores_from(matrix: Tally, merge: Merge, frames: int, of_frames: int) -> TuningScores:
     dice = Counts.from_confusion(matrix).dice
     by_name = {
         c.name: None if np.isnan(dice[c.id]) else float(dice[c.id]) for c in merge.classes[1:]
     }
-    return TuningScores(by_name, mean_dice(matrix), len(scored), len(examples))
+    return TuningScores(by_name, mean_dice(matrix), frames, of_frames)

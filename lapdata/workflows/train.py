@@ -83,6 +83,9 @@ def train(
     request = _Request(recipe, minutes, epochs, seed, merged, start_from)
     name = _free_name(store, recipe) if name is None else name
 
+    def stopwatch() -> float:
+        return time.monotonic() - began
+
     def report(status: TrainingStatus) -> None:
         progress("Training", status.done, 1)
         watch(status)
@@ -92,6 +95,9 @@ def train(
         if run is not None and run.finished:
             raise UsageError(f'run "{name}" is finished; give another --name')
         from lapdata.models.devices import choose_device
+        from lapdata.models.encoder import FeatureCache
+        from lapdata.models.quick import QuickNet
+        from lapdata.models.quick_training import train_quick
         from lapdata.models.training import Trainer
 
         chosen, resumed = choose_device(device), run is not None
@@ -108,9 +114,16 @@ def train(
             for example in runs.run_examples(store, run, "tuned")
             if example.split == "val" and example.patient not in seen
         ]
-        outcome = card.outcome or Trainer(
-            run.folder, card, network, fitted, tuned, chosen, lambda: time.monotonic() - began
-        ).run(report)
+        if card.outcome:
+            outcome = card.outcome
+        elif isinstance(network, QuickNet):
+            features = FeatureCache(store.root, store.settings.weights, device=device)
+            outcome = train_quick(
+                run.folder, card, network, fitted, tuned, features, stopwatch, progress
+            )
+        else:
+            trainer = Trainer(run.folder, card, network, fitted, tuned, chosen, stopwatch)
+            outcome = trainer.run(report)
         runs.finish_run(store, run)
     patients = len({example.patient for example in fitted})
     return TrainResult(name, run.recipe, run.folder, resumed, len(fitted), patients, outcome)
@@ -156,16 +169,22 @@ def _card(store: Store, request: _Request) -> "RunCard":
 def _begin(
     store: Store, name: str, request: _Request, progress: Progress
 ) -> tuple[Run, "RunCard", "Segmenter"]:
+    from lapdata.models.quick import MOST_FITTED, QuickOptions
     from lapdata.models.run_files import write_card
     from lapdata.models.training import starting_network
+    from lapdata.models.validation import spread
 
     card = _card(store, request)
+    is_quick = isinstance(card.recipe.network, QuickOptions)
+    if is_quick and request.start_from is not None:
+        raise UsageError("a quick run fits its head afresh; leave out --start-from")
     parent = None if request.start_from is None else runs.find_run(store, request.start_from)
     if name in {folder.name for folder in store.root.glob("runs/*")}:
         raise UsageError(f"{store.root / 'runs' / name} exists already; give another --name")
     fix_split(store)
     examples = approved_examples(store, ["train", "val"], progress)
     fitted = [example for example in examples if example.split == "train"]
+    fitted = spread(fitted, MOST_FITTED) if is_quick else fitted
     tuned = [example for example in examples if example.split == "val"]
     if not fitted:
         raise LapdataError(

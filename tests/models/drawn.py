@@ -18,7 +18,7 @@ CLASSES = ["background", "disc", "box"]
 TINY_NETWORKS = {
     "amay-net": {"backbone": "test_resnet", "channels": 16},
 }
-"""Every architecture has a line here, and with it passes tests/models/test_architectures.py."""
+"""Every architecture but quick has a line here, and with it passes test_architectures.py."""
 
 
 @pytest.fixture(autouse=True)

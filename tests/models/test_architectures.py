@@ -1,17 +1,16 @@
-"""What every architecture must do."""
+"""What every architecture that learns from pictures must do."""
 
 import numpy as np
 import pytest
 import torch
 
-from lapdata.models.architectures import ARCHITECTURES
 from lapdata.models.predictor import Predictor
 from lapdata.models.run_files import CHECKPOINT, WEIGHTS
 from lapdata.models.segmenter import Truth
 from lapdata.models.training import starting_network
-from tests.models.drawn import draw_examples, draw_frame, fit, ticking, tiny_card
+from tests.models.drawn import TINY_NETWORKS, draw_examples, draw_frame, fit, ticking, tiny_card
 
-pytestmark = pytest.mark.parametrize("architecture", ARCHITECTURES)
+pytestmark = pytest.mark.parametrize("architecture", TINY_NETWORKS)
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, NO_GPU])]
