@@ -12,6 +12,9 @@ from av.video.stream import VideoStream
 
 from lapdata.domain.errors import InputError
 
+UNKNOWN_FRAME_COUNT = 2**30
+"""And above: what a recorder leaves in a header that it cannot go back to."""
+
 # FFmpeg goes by content, and would also follow a playlist to other files or to the network.
 _DEMUXERS = "mov,matroska,avi,mpegts,mpeg,asf,mxf"
 _MAX_PIXELS = 8192 * 8192

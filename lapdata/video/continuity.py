@@ -12,10 +12,12 @@ from datetime import UTC, datetime
 from itertools import chain, pairwise
 from pathlib import PurePath
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from lapdata.video.parts import plain_name, read_part
+from lapdata.video.quality import FINGERPRINT_SIZE
 
 Link = tuple[str, str, str]
 """The earlier file's key, the later one's, and the reason in plain words."""
@@ -26,9 +28,11 @@ _LEAST_TOLERANCE_S, _MOST_TOLERANCE_S = 1.5, 5.0
 _MOST_COPIES = 2
 """A time or a picture may be shared with a copy or a second channel, but not with more files."""
 
-# Root mean square differences between fingerprints, in grey levels.
-_SAME_SCENE = 10.0
-_CODEC_NOISE = 1.0
+# Distances between patterns. Frames of 40 patients were 0.65 or more apart, and nine in ten
+# neighbouring frames of a fast-moving scope less than 0.6.
+_SAME_SCENE = 0.58
+_CODEC_NOISE = 0.08
+_SAME_COLOURS = 30  # Mean difference, in levels.
 _ROWS_AT_ONCE = 512
 
 
@@ -91,7 +95,7 @@ def _abutting(timeline: list[tuple[float, Recording]]) -> Iterator[Link]:
     stamps = [stamp for stamp, _ in timeline]
     for stamp, earlier in timeline:
         after = bisect_right(stamps, stamp)
-        for next_stamp, later in timeline[after : after + 1 + _MOST_COPIES]:
+        for next_stamp, later in timeline[after : after + _MOST_COPIES]:
             # A recorder stamps a file either when it opens it or when it closes it.
             if any(_fits(next_stamp - stamp, r.duration_s) for r in (earlier, later)):
                 yield earlier.key, later.key, "one was recorded directly after the other"
@@ -107,32 +111,40 @@ def _by_picture(recordings: list[Recording]) -> Iterator[Link]:
     opening = [recording for recording in recordings if recording.first]
     if not closing or not opening:
         return
-    lasts, firsts = _vectors([r.last for r in closing]), _vectors([r.first for r in opening])
+    lasts = np.array([_pattern(recording.last) for recording in closing])
+    firsts = np.array([_pattern(recording.first) for recording in opening])
     for start in range(0, len(lasts), _ROWS_AT_ONCE):
         distances = _distances(lasts[start : start + _ROWS_AT_ONCE], firsts)
-        for row in np.flatnonzero(distances.min(axis=1) <= _SAME_SCENE):
+        rows = np.flatnonzero(distances.min(axis=1) <= _SAME_SCENE)
+        backward = _distances(firsts[distances[rows].argmin(axis=1)], lasts)
+        for row, to_firsts, to_lasts in zip(rows, distances[rows], backward, strict=True):
             # A title card or a test pattern is about as near to many files, or to its own file.
-            nearest = distances[row].min()
-            about_as_near = 1.5 * nearest + _CODEC_NOISE
-            successors = np.flatnonzero(distances[row] <= about_as_near)
-            if len(successors) > _MOST_COPIES:
-                continue
-            backward = _distances(firsts[successors], lasts) <= about_as_near
-            earlier = [closing[column] for column in np.flatnonzero(backward.any(axis=0))]
-            later = [opening[column] for column in successors]
-            if len(earlier) <= _MOST_COPIES and not {*earlier} & {*later}:
-                reason = "one ends with the picture that the other starts with"
-                yield from ((closing[start + row].key, next_.key, reason) for next_ in later)
+            about_as_near = 1.3 * to_firsts.min() + _CODEC_NOISE
+            successors = np.flatnonzero(to_firsts <= about_as_near)
+            predecessors = np.flatnonzero(to_lasts <= about_as_near)
+            if max(len(successors), len(predecessors)) <= _MOST_COPIES:
+                later = [opening[place] for place in successors]
+                if not any(closing[place] in later for place in predecessors):
+                    yield from _alike_in_colour(closing[start + row], later)
 
 
-def _vectors(fingerprints: list[bytes | None]) -> NDArray[np.float32]:
-    pixels = np.frombuffer(b"".join(filter(None, fingerprints)), np.uint8)
-    return pixels.reshape(len(fingerprints), -1).astype(np.float32) - 128
+def _alike_in_colour(earlier: Recording, candidates: list[Recording]) -> Iterator[Link]:
+    for later in candidates:
+        if np.abs(_pixels(earlier.last) - _pixels(later.first)).mean() <= _SAME_COLOURS:
+            yield earlier.key, later.key, "one ends with the picture that the other starts with"
+
+
+def _pixels(fingerprint: bytes | None) -> NDArray[np.float32]:
+    width, height = FINGERPRINT_SIZE
+    return np.frombuffer(fingerprint or b"", np.uint8).reshape(height, width, 3).astype(np.float32)
+
+
+def _pattern(fingerprint: bytes | None) -> NDArray[np.float32]:
+    """A unit vector of the structure, without the bright middle that all scopes' views share."""
+    pixels = _pixels(fingerprint)
+    structure = (pixels - cv2.GaussianBlur(pixels, (0, 0), 2)).ravel()
+    return (structure / max(float(np.linalg.norm(structure)), 1)).astype(np.float32)
 
 
 def _distances(rows: NDArray[np.float32], columns: NDArray[np.float32]) -> NDArray[np.float32]:
-    squares = np.einsum("ij,ij->i", rows, rows)[:, None] + np.einsum("ij,ij->i", columns, columns)
-    distances: NDArray[np.float32] = np.sqrt(
-        (squares - 2 * rows @ columns.T).clip(0) / rows.shape[1]
-    )
-    return distances
+    return np.asarray(np.sqrt((2 - 2 * rows @ columns.T).clip(0)))

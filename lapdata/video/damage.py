@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import av
-from av.container import InputContainer
+from av.container import Flags, InputContainer
+from av.stream import Discard
 from av.video.stream import VideoStream
 
 from lapdata.domain.errors import InputError
-from lapdata.video.container import container_kind
+from lapdata.video.container import UNKNOWN_FRAME_COUNT, container_kind
 
 _ZERO_FREE_CODECS = ("h264", "hevc", "mpeg2video", "mpeg4")
+_TAIL_BYTES = 2**18
 _ZERO_RUN, _ZERO_START = bytes(256), bytes(8)
 
 
@@ -44,13 +46,26 @@ def check_promises(
         past_the_end = last is not None and last.pos + last.size > (container.size or math.inf)
         missing = past_the_end or (listed < first_key_dts and count < len(entries))
     if kind == "avi" and stream.time_base:
-        # Its header also counts empty frames at the end, or holds a huge placeholder.
-        in_header = stream.frames - 1 / stream.time_base if stream.frames < 2**30 else 0
+        # Its header also counts empty frames at the end.
+        in_header = (
+            stream.frames - 1 / stream.time_base if stream.frames < UNKNOWN_FRAME_COUNT else 0
+        )
         missing |= last_dts < max(in_header, entries[-1].timestamp if len(entries) else 0)
     if kind == "mxf":
         missing = count < (stream.duration or 0)
     if missing:
         raise InputError("is truncated or damaged: frames that its header lists are missing")
+
+
+def check_sound_ends_whole(container: InputContainer) -> None:
+    """A stream with no index that was cut between two frames is often cut inside its sound."""
+    container.flags |= Flags.no_parse.value  # The parser drops the mark.
+    for stream in container.streams.audio:
+        stream.discard = Discard.default
+        container.seek(max(0, (container.size or 0) - _TAIL_BYTES), unsupported_byte_offset=True)
+        flags = [packet.is_corrupt for packet in container.demux(stream) if packet.size]
+        if flags and flags[-1]:
+            raise InputError("is truncated: its sound breaks off")
 
 
 @contextmanager

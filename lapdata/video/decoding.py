@@ -7,18 +7,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, dropwhile, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import av
 from av.container import InputContainer
 from av.video.frame import VideoFrame
 from av.video.stream import VideoStream
 
-from lapdata.domain.arrays import Picture
 from lapdata.domain.errors import InputError
 from lapdata.video.container import container_kind, open_video
 from lapdata.video.display import Display, Renderer
 from lapdata.video.index import (
+    REPEAT_BYTES,
     STREAMED_KINDS,
     CodedFrame,
     coded_frames,
@@ -26,6 +26,7 @@ from lapdata.video.index import (
     from_first_key,
     video_packets,
 )
+from lapdata.video.planes import Planes
 
 _DECODER_THREADS = 4  # Each holds frames of its own.
 
@@ -56,25 +57,27 @@ class Chunk:
     """Seconds by frame number."""
     counted_from: int | None
     """The first shown frame, where the order has to be counted (see FrameIndex.counted)."""
+    doubtful_end: bool
+    """Whether to test that the file's last frame, which is wanted here, is whole."""
     display: Display
     pixels: int
     threaded: bool
 
 
-def decode_chunk(chunk: Chunk, *, shortcuts: bool) -> Iterator[tuple[int, Picture]]:
+def decode_chunk(chunk: Chunk, *, shortcuts: bool) -> Iterator[tuple[int, Planes]]:
     """The wanted frames' numbers and pictures, in time order.
 
     Trust none of them before the end: damage to a frame can come to light after those that
     build on it. The shortcuts raise InputError on a few sound streams too, such as those whose
     keyframes refresh the picture gradually. Without them, all from the entry on is decoded.
     """
-    missing = dict(chunk.wanted)
+    missing, latest_s = dict(chunk.wanted), 0.0
     with open_video(chunk.path) as (container, stream):
         codec = stream.codec_context
         if codec.name != "h264":  # That one marks damage anyway, and would object to open groups.
             codec.options = {"err_detect": "crccheck+explode"}
         if chunk.threaded:
-            codec.thread_type, codec.thread_count = "FRAME", _DECODER_THREADS  # type: ignore[assignment]
+            codec.thread_type, codec.thread_count = "FRAME", _DECODER_THREADS
         renderer = Renderer(chunk.display, codec.name)
         at = chunk.entry.number if chunk.entry else 0
         frames = enumerate(_read_from(chunk, container, stream), start=at)
@@ -89,12 +92,43 @@ def decode_chunk(chunk: Chunk, *, shortcuts: bool) -> Iterator[tuple[int, Pictur
                 for number, frame in decoded:
                     if frame.is_corrupt:
                         raise _damaged(missing, chunk)
-                    if missing.pop(number, None) is not None:
-                        yield number, renderer.picture(frame)
+                    if number in missing:
+                        if (time_s := missing.pop(number)) < latest_s:
+                            raise InputError("has timestamps that contradict its frames' order")
+                        latest_s = time_s
+                        yield number, renderer.planes(frame)
             except av.FFmpegError as error:
                 raise _damaged(missing, chunk) from error
     if missing:
         raise _damaged(missing, chunk)
+    if chunk.doubtful_end:
+        one, other = _last_frame(chunk, b"\x55"), _last_frame(chunk, b"\xaa")
+        if one and other and one != other:
+            raise InputError("is truncated: its last frame is incomplete")
+
+
+def _last_frame(chunk: Chunk, filler: bytes) -> bytes | None:
+    """Its pixels with filler after its data. Only a frame that was cut reads on into that."""
+    last = max(chunk.wanted)
+    with open_video(chunk.path) as (container, stream):
+        frames = enumerate(
+            _read_from(chunk, container, stream), chunk.entry.number if chunk.entry else 0
+        )
+        stretch = (
+            (
+                number,
+                cast(CodedFrame, [av.Packet(bytes(coded[0]) + filler * 64)])
+                if number == last
+                else coded,
+            )
+            for number, coded in frames
+            if number >= chunk.runs[-1].first
+        )
+        with suppress(av.FFmpegError):
+            for number, frame in _decode(stream, stretch, {last: 0}):
+                if number == last:
+                    return Renderer(chunk.display, "").planes(frame).y.tobytes()
+    return None
 
 
 def _damaged(missing: dict[int, float], chunk: Chunk) -> InputError:
@@ -148,7 +182,7 @@ def _decode_counting(
         nonlocal expected
         for number, coded in stretch:
             expected += not coded[0].is_discard
-            if coded[0].is_keyframe or not keys:
+            if (coded[0].is_keyframe and coded[0].size > REPEAT_BYTES) or not keys:
                 keys.append(number)
             yield number, coded
 

@@ -2,18 +2,26 @@
 
 import struct
 from dataclasses import dataclass
-from typing import cast
 
 import av
 import numpy as np
 from av.video.frame import VideoFrame
-from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
+from av.video.plane import VideoPlane
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from av.video.stream import VideoStream
 
-from lapdata.domain.arrays import Picture
+from lapdata.video.planes import BT601, BT709, Plane, Planes, Weights, converted
 
-_UNTAGGED_MATRIX = (0, 2, 3)  # RGB, unspecified, reserved
-_SCALING = Interpolation.BICUBIC | Interpolation.FULL_CHR_H_INT
+# By the matrix's code in ITU-T H.273.
+_WEIGHTS = {
+    1: BT709,
+    4: (0.30, 0.11),
+    5: BT601,
+    6: BT601,
+    7: (0.212, 0.087),
+    9: (0.2627, 0.0593),
+    10: (0.2627, 0.0593),
+}
 _WIDEST_PIXEL = 4
 
 
@@ -47,39 +55,48 @@ def read_display(stream: VideoStream, frame: VideoFrame) -> Display:
 
 
 class Renderer:
-    """Makes progressive, upright, square-pixel RGB pictures. Keep one: setting up is slow."""
+    """Makes progressive, upright, square-pixel pictures. Keep one: setting up is slow."""
 
     def __init__(self, display: Display, codec: str) -> None:
         self._display = display
         self._codec = codec
         self._reformatter = VideoReformatter()
 
-    def picture(self, frame: VideoFrame) -> Picture:
-        display = self._display
+    def planes(self, frame: VideoFrame) -> Planes:
         if frame.interlaced_frame:
             frame = _deinterlaced(frame)
-        rgb = self._reformatter.reformat(
+        is_rgb = frame.format.is_rgb or frame.format.has_palette
+        weights = BT601 if is_rgb else self._weights(frame)
+        full_range = is_rgb or frame.color_range == ColorRange.JPEG
+        # Most frames have this form already, and pass through untouched.
+        frame = self._reformatter.reformat(
             frame,
-            width=display.stretched_width(frame),
-            format="rgb24",
-            src_colorspace=self._assumed_matrix(frame),
-            interpolation=_SCALING,
+            width=self._display.stretched_width(frame),
+            format="yuv420p",
+            dst_colorspace=Colorspace.ITU601 if is_rgb else None,
+            dst_color_range=ColorRange.JPEG if full_range else None,
+            interpolation=Interpolation.BICUBIC,
             threads=1,
         )
-        picture = cast(Picture, rgb.to_ndarray())
-        if display.transposed:
-            picture = picture.transpose(1, 0, 2)
-        step_y, step_x = (-1 if flip else 1 for flip in (display.flipped_y, display.flipped_x))
-        return np.ascontiguousarray(picture[::step_y, ::step_x])
+        y, cb, cr = map(self._upright, frame.planes)
+        return converted(y, cb, cr, weights, full_range)
 
-    def _assumed_matrix(self, frame: VideoFrame) -> Colorspace | None:
-        """For an untagged frame, what players assume. FFmpeg alone would take BT.601 for HD too."""
-        if frame.colorspace not in _UNTAGGED_MATRIX or frame.format.is_rgb:
-            return None
+    def _weights(self, frame: VideoFrame) -> Weights:
+        """For an untagged frame, what players assume. FFmpeg would take BT.601 for HD too."""
         high_definition = frame.width >= 1280 or frame.height > 576
-        return (
-            Colorspace.ITU709 if high_definition and self._codec != "mjpeg" else Colorspace.ITU601
-        )
+        assumed = BT709 if high_definition and self._codec != "mjpeg" else BT601
+        return _WEIGHTS.get(frame.colorspace, assumed)
+
+    def _upright(self, plane: VideoPlane) -> Plane:
+        rows = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)[
+            :, : plane.width
+        ]
+        display = self._display
+        if display.transposed:
+            rows = rows.T
+        rows = rows[:: -1 if display.flipped_y else 1, :: -1 if display.flipped_x else 1]
+        turned = display.transposed or display.flipped_x or display.flipped_y
+        return np.ascontiguousarray(rows) if turned else rows
 
 
 def _deinterlaced(frame: VideoFrame) -> VideoFrame:

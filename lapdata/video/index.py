@@ -24,7 +24,13 @@ from numpy.typing import NDArray
 
 from lapdata.domain.errors import InputError
 from lapdata.video.container import check_length, container_kind, open_video
-from lapdata.video.damage import check_promises, forbids_zeros, is_blanked, refusing_logged_damage
+from lapdata.video.damage import (
+    check_promises,
+    check_sound_ends_whole,
+    forbids_zeros,
+    is_blanked,
+    refusing_logged_damage,
+)
 from lapdata.video.display import Display, read_display
 
 CodedFrame: TypeAlias = "list[Packet[VideoStream]]"
@@ -39,7 +45,7 @@ _Table = dict[str, NDArray[np.float64]]
 _INTERLACED_FIELD_ORDERS = range(2, 6)
 _OPENING_FRAMES = 20  # More than any encoder puts between a keyframe and what is shown after it.
 _LONGEST_PAUSE_S = 3600
-_REPEAT_BYTES = 8  # MPEG-4 says "show the last frame again" in so little, and outputs nothing.
+REPEAT_BYTES = 8  # MPEG-4 says "show the last frame again" in so little, and outputs nothing.
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +56,8 @@ class FrameIndex:
     shown: NDArray[np.bool_]
     """False for what an edit list cuts, and for what refers to frames before the file's start."""
     keys: NDArray[np.intp]
+    open_ended: bool
+    """Neither the container nor the decoder would notice if the last frame were cut."""
     counted: bool
     """The file does not say in what order its frames are shown. The nth frame that the decoder
     puts out after a keyframe then takes the number and the time of the nth one stored."""
@@ -78,33 +86,30 @@ def index_frames(path: Path) -> FrameIndex:
         pixels = opening.first_frame.width * opening.first_frame.height
 
         joins = _join_clocks(table, time_base) if kind in STREAMED_KINDS else []
-        in_stored_order = not (np.diff(table["pts"]) < 0).any()
-        # AVI has no presentation times. FFmpeg works them out for MPEG-2 and MPEG-4 only.
-        untimed = bool(np.isnan(table["pts"]).any()) or (kind == "avi" and in_stored_order)
-        ticks = _filled(table["dts" if untimed else "pts"])
-        counted = depth > 0 and (untimed or in_stored_order)
-        counted &= codec not in ("mpeg1video", "mpeg2video") or not in_stored_order
-
+        repeats = (table["size"] <= REPEAT_BYTES) & (codec == "mpeg4")
+        ticks, counted = _timing(table, kind, codec, depth, packed=bool(repeats.any()))
         shown = table["discarded"] == 0
         if counted:
             shown[np.flatnonzero(shown)[: len(opening.lost)]] = False
         else:
             shown[opening.lost] = False
-            if codec == "mpeg4":
-                shown &= table["size"] > _REPEAT_BYTES
+            shown &= ~repeats
         if not shown.any():
             raise InputError("holds no frame that can be decoded")
         stamps = _filled(np.fmin(table["pts"], table["dts"]))
         check_promises(container, stream, int(stamps[0]), int(stamps[-1]), len(stamps))
+        if kind in STREAMED_KINDS:
+            check_sound_ends_whole(container)
         ticks -= ticks[shown].min()
-        _check_flags(table["corrupt"], joins, ticks * float(time_base))
+        _check_flags(table["corrupt"], joins, np.multiply(ticks, float(time_base)))
 
-    positions = np.nan_to_num(table["position"], nan=-1).astype(np.int64)
+    positions = table["position"].astype(np.int64)
     return FrameIndex(
         ticks=ticks,
         time_base=time_base,
         shown=shown,
-        keys=np.flatnonzero(table["key"]),
+        keys=np.flatnonzero((table["key"] > 0) & ~repeats),
+        open_ended=kind in STREAMED_KINDS and codec == "hevc",
         counted=counted,
         reorder_depth=depth,
         positions=positions,
@@ -183,14 +188,37 @@ class _Opening:
 
 
 def _tabulate(frames: Iterable[CodedFrame], zero_free: bool) -> _Table:
-    """The columns, with NaN where the file gives no value."""
+    """The columns, with NaN for a missing time and -1 for a missing position."""
     values = array("d")
     for coded in frames:
         packet = coded[0]
-        values.extend(math.nan if v is None else v for v in (packet.pts, packet.dts, packet.pos))
-        corrupt = any(part.is_corrupt or (zero_free and is_blanked(bytes(part))) for part in coded)
+        corrupt = False
+        for part in coded:
+            corrupt |= part.is_corrupt or (zero_free and is_blanked(bytes(part)))
+        pts, dts, position = packet.pts, packet.dts, packet.pos
+        values.append(math.nan if pts is None else pts)
+        values.append(math.nan if dts is None else dts)
+        values.append(-1 if position is None else position)
         values.extend((packet.size, packet.is_keyframe, packet.is_discard, corrupt))
     return dict(zip(_COLUMNS, np.frombuffer(values).reshape(-1, len(_COLUMNS)).T, strict=True))
+
+
+def _timing(
+    table: _Table, kind: str, codec: str, depth: int, packed: bool
+) -> tuple[NDArray[np.int64], bool]:
+    """Each frame's timestamp, and whether frames have to be counted."""
+    in_stored_order = not (np.diff(table["pts"]) < 0).any()
+    # AVI has no presentation times. FFmpeg works them out for MPEG-2 and plain MPEG-4 only, not
+    # where DivX or Xvid packed two frames together and put a placeholder after them.
+    untimed = bool(np.isnan(table["pts"]).any()) or (kind == "avi" and (in_stored_order or packed))
+    # MPEG-2 announces reordering even when it has none.
+    suspect = in_stored_order and codec not in ("mpeg1video", "mpeg2video")
+    counted = depth > 0 and (suspect or packed or (untimed and not in_stored_order))
+    if not untimed:
+        ticks = _filled(table["pts"])
+        return np.sort(ticks) if counted else ticks, counted
+    # A frame is shown when the one `depth` places after it is decoded.
+    return _filled(np.append(table["dts"], [math.nan] * depth))[depth:], counted
 
 
 def _filled(stamps: NDArray[np.float64]) -> NDArray[np.int64]:

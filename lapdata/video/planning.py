@@ -40,7 +40,7 @@ def plan_video(
 ) -> list[Task]:
     """Tasks in time order. Which frames they sample does not depend on `workers`."""
     index = index_frames(path)
-    times = index.ticks * float(index.time_base)
+    times = np.multiply(index.ticks, float(index.time_base))
     shown = np.flatnonzero(index.shown)
     by_time = shown[np.unique(index.ticks[shown], return_index=True)[1]]
     starts = _starts(index)
@@ -72,6 +72,7 @@ def plan_video(
             runs=_joined(runs[part]),
             wanted={number: float(times[number]) for number in wanted},
             counted_from=first_shown if index.counted else None,
+            doubtful_end=index.open_ended and len(times) - 1 in wanted,
             display=index.display,
             pixels=index.pixels,
             threaded=bool(threaded),
@@ -92,7 +93,7 @@ def _starts(index: FrameIndex) -> NDArray[np.intp]:
 def _costs(index: FrameIndex, starts: NDArray[np.intp]) -> NDArray[np.float64]:
     reordered = index.ticks < np.maximum.accumulate(index.ticks)
     before = np.concatenate([[0], np.cumsum(np.where(reordered, _REORDERED_COST, 1))[:-1]])
-    return np.round(before - before[starts] + 1, 3)
+    return np.asarray(before - before[starts] + 1).round(3)
 
 
 def _parts(runs: list[Run], work: list[float], pixels: int, workers: int) -> Iterator[slice]:
@@ -122,7 +123,7 @@ def _entry_keys(index: FrameIndex) -> NDArray[np.intp]:
     """Keyframes that their place in the file identifies. An edit list can show one twice."""
     positions = index.positions[index.keys]
     _, which, counts = np.unique(positions, return_inverse=True, return_counts=True)
-    return index.keys[(counts[which] == 1) & (positions >= 0)]
+    return np.compress((counts[which] == 1) & (positions >= 0), index.keys)
 
 
 def _entry(index: FrameIndex, entries: NDArray[np.intp], start: int) -> Entry | None:

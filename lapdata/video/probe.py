@@ -8,7 +8,7 @@ from pathlib import Path
 import av
 
 from lapdata.domain.errors import InputError
-from lapdata.video.container import check_length, container_kind, open_video
+from lapdata.video.container import UNKNOWN_FRAME_COUNT, check_length, container_kind, open_video
 from lapdata.video.display import read_display
 
 VIDEO_SUFFIXES = frozenset(
@@ -50,7 +50,7 @@ def probe_video(path: Path) -> VideoInfo:
         frame = frames[0] if frames else next((f for p in packets for f in p.decode()), None)
         if frame is None:
             raise InputError("holds no frame that can be decoded")
-        if duration_s <= 0:  # A live recording states none.
+        if duration_s <= 0 or stream.frames >= UNKNOWN_FRAME_COUNT:  # A live recording.
             times = (packet.pts * packet.time_base for packet in packets if packet.pts is not None)
             duration_s = float(max(times, default=0)) - (frame.time or 0)
         elif container_kind(container) == "matroska" and 0 < (frame.time or 0) < duration_s:

@@ -57,7 +57,7 @@ def picture_flags(picture: Picture) -> tuple[str, ...]:
     margin_y, margin_x = small.shape[0] // 10, small.shape[1] // 10
     inner = small[margin_y : small.shape[0] - margin_y, margin_x : small.shape[1] - margin_x]
     grey = _grey(inner)
-    smooth = cv2.GaussianBlur(grey, (0, 0), 1)
+    smooth = cv2.GaussianBlur(grey, (5, 5), 1)
     # The scope's round border is black, and its edge is sharp even when the view is not.
     lit = cv2.erode((smooth > _BORDER_LEVEL).astype(np.uint8), _BORDER_MARGIN)
     quarter_y, quarter_x = grey.shape[0] // 4, grey.shape[1] // 3
@@ -103,7 +103,7 @@ def fingerprint(picture: Picture) -> bytes | None:
 
 
 def _is_blurred(grey: NDArray[Any], smooth: NDArray[Any], lit: NDArray[Any]) -> bool:
-    smoother = cv2.GaussianBlur(grey, (0, 0), 3)
+    smoother = cv2.GaussianBlur(grey, (15, 15), 3)
     middle = cv2.norm(smooth, smoother, cv2.NORM_L2, lit)
     if cv2.norm(grey, smooth, cv2.NORM_L2, lit) < _BLURRED_FINE_RATIO * middle:
         return True

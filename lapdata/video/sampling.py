@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,10 +14,10 @@ import cv2
 from lapdata.domain.arrays import Picture
 from lapdata.domain.errors import InputError, Problem
 from lapdata.domain.progress import Progress
-from lapdata.system.durable import sync_folder, write_whole
 from lapdata.system.parallel import core_count, in_processes, in_threads
 from lapdata.video.choosing import Segment
 from lapdata.video.decoding import decode_chunk
+from lapdata.video.files import FrameFiles
 from lapdata.video.planning import Task, plan_video
 from lapdata.video.probe import VideoInfo
 from lapdata.video.quality import (
@@ -26,12 +25,10 @@ from lapdata.video.quality import (
     change_between,
     fingerprint,
     frozen_samples,
-    miniature,
     picture_flags,
 )
 
 _ACTIVITY = "Sampling frames"
-_JPEG_QUALITY = 92
 _JPEG_BYTES_PER_PIXEL = 0.4  # Sharp, noisy tissue at standard definition; HD takes a third.
 _DISK_BLOCK = 4096
 _PIXELS_IN_THREADS = 3 * 1920 * 1080
@@ -200,41 +197,18 @@ def _one_opencv_thread() -> Iterator[None]:
 
 
 def _sample(request: SampleRequest, task: Task, *, shortcuts: bool) -> _Piece:
-    """A JPEG gets its real name only once the whole chunk has decoded without fault."""
     piece = _Piece(share=task.share)
-    staged: dict[Path, Path] = {}
-    try:
-        for number, picture in decode_chunk(task.chunk, shortcuts=shortcuts):
-            small = miniature(picture)
+    with FrameFiles(request.folder) as files:
+        for number, planes in decode_chunk(task.chunk, shortcuts=shortcuts):
+            small = planes.miniature()
             for name, end in (("first", task.first), ("last", task.last)):
                 if number == end:
                     piece.fingerprints[name] = fingerprint(small)
             if number in task.samples:
                 seconds = task.samples[number]
                 name = frame_id(request.key, seconds)
-                sha256 = _stage(picture, request.folder / f"{name}.jpg", staged)
-                height, width = picture.shape[:2]
-                frame = SampledFrame(
-                    name, float(seconds), width, height, sha256, picture_flags(small)
-                )
+                sha256, flags = files.add(name, planes), picture_flags(small)
+                height, width = planes.y.shape
+                frame = SampledFrame(name, float(seconds), width, height, sha256, flags)
                 _append(piece, _Piece([frame], [Change.CLEAR], opening=small, closing=small))
-        for path, partial in staged.items():
-            partial.replace(path)
-    except BaseException:
-        for partial in staged.values():
-            partial.unlink(missing_ok=True)
-        raise
-    if piece.frames:
-        sync_folder(request.folder)
     return piece
-
-
-def _stage(picture: Picture, path: Path, staged: dict[Path, Path]) -> str:
-    """Write the JPEG beside `path`, and return its checksum."""
-    if path.exists():  # A row may hold its checksum, which another JPEG library would not match.
-        return hashlib.sha256(path.read_bytes()).hexdigest()
-    bgr = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
-    jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
-    staged[path] = path.with_name(f".{secrets.token_hex(6)}.partial")
-    write_whole(staged[path], jpeg)
-    return hashlib.sha256(jpeg).hexdigest()

@@ -1,6 +1,7 @@
 """The right picture at the right time, whatever the container and the codec."""
 
-from itertools import accumulate
+from dataclasses import replace
+from itertools import accumulate, pairwise
 
 import av
 import numpy as np
@@ -54,6 +55,7 @@ VIDEOS = {
     "variable.mkv": {"ticks": UNEVEN},
     "variable.ts": {"ticks": UNEVEN},
     "dropped-frames.avi": {"ticks": UNEVEN, "codec": PLAIN_H264},
+    "variable.avi": {"ticks": [*range(30), *range(35, 105)]},
     "late.mp4": {"ticks": range(190, 290)},
     "late.mkv": {"ticks": range(190, 290)},
     "late.ts": {"ticks": range(90_000, 90_100)},
@@ -70,9 +72,9 @@ def smallest_chunks(monkeypatch):
 def decoded(path, fps, exact, shortcuts=True):
     """Seconds and picture of each sample."""
     return [
-        (float(task.samples[number]), picture)
+        (float(task.samples[number]), planes)
         for task in plan_video(path, fps, exact, (), workers=2)
-        for number, picture in decode_chunk(task.chunk, shortcuts=shortcuts)
+        for number, planes in decode_chunk(task.chunk, shortcuts=shortcuts)
         if number in task.samples
     ]
 
@@ -80,7 +82,10 @@ def decoded(path, fps, exact, shortcuts=True):
 def check_numbers(path, times, shortcuts=True):
     """`times` holds the seconds at which each frame number is shown."""
     for fps, exact in ((2, False), (3, True), (100, True)):
-        samples = [(t, number_in(picture)) for t, picture in decoded(path, fps, exact, shortcuts)]
+        samples = [
+            (t, number_in(picture.miniature()))
+            for t, picture in decoded(path, fps, exact, shortcuts)
+        ]
         assert [t for t, _ in samples] == pytest.approx([times[n] for _, n in samples], abs=1e-3)
         assert len(samples) >= fps * max(times.values()) or len(samples) == len(times)
     assert [number for _, number in samples] == list(times)
@@ -100,7 +105,8 @@ def test_each_sample_shows_the_frame_of_its_time(name, tmp_path, monkeypatch):
     chunks = [task.chunk for task in plan_video(path, 2, True, (), workers=2)]
     for chunk in chunks:
         list(decode_chunk(chunk, shortcuts=True))
-    assert len(opened) == len(chunks), "seeking failed, and the file was read from its start"
+    expected = len(chunks) + 2 * chunks[-1].doubtful_end
+    assert len(opened) == expected, "seeking failed, and the file was read from its start"
 
     check_numbers(path, {number: (tick - ticks[0]) / RATE for number, tick in enumerate(ticks)})
     info = probe_video(path)
@@ -136,7 +142,7 @@ def test_appended_transport_streams_run_on(tmp_path):
     part = make_video(tmp_path / "part.ts", count=50).read_bytes()
     (tmp_path / "both.ts").write_bytes(part + part)
     samples = decoded(tmp_path / "both.ts", 100, True)
-    assert [number_in(picture) for _, picture in samples] == [*range(50), *range(50)]
+    assert [number_in(picture.miniature()) for _, picture in samples] == [*range(50), *range(50)]
     assert [t for t, _ in samples] == pytest.approx(np.arange(100) / RATE)
 
 
@@ -150,17 +156,37 @@ def test_an_mp4_that_lost_its_frame_order_is_counted(tmp_path):
     check_numbers(path, even(range(100)))
 
 
+def test_xvid_frames_packed_in_pairs(tmp_path):
+    start = b"\0\0\1\xb6"
+
+    def packed(packets):
+        for packet, following in pairwise([*packets, None]):
+            content = bytes(packet)
+            if content.startswith(start) and content[4] >> 6 == 2:  # A B-frame, stored already.
+                content = start + b"\x50\x4f"
+            elif following and following.pts < packet.pts:
+                content += bytes(following)
+            if packet.is_keyframe:
+                content = content.replace(start, b"\0\0\1\xb2DivX503b1393p" + start, 1)
+            new = av.Packet(content)
+            new.pts = new.dts = packet.dts + packet.duration
+            new.time_base, new.is_keyframe = packet.time_base, packet.is_keyframe
+            yield new
+
+    plain = make_video(tmp_path / "plain.avi", mpeg("mpeg4", 1))
+    check_numbers(remux(plain, tmp_path / "packed.avi", packed), even(range(100)), shortcuts=False)
+
+
 def test_fields_stored_apart_make_one_frame(tmp_path):
     check_numbers(make_field_video(tmp_path / "fields.ts"), even(range(60)))
 
 
 def test_a_failed_seek_falls_back_to_reading_from_the_start(tmp_path):
     chunk = plan_video(make_video(tmp_path / "a.mp4"), 5, True, (), workers=2)[-2].chunk
-    astray = decoding.Chunk(
-        **{name: getattr(chunk, name) for name in chunk.__slots__}
-        | {"entry": chunk.entry._replace(seek_target=10**9)}
-    )
-    numbers = [number_in(picture) for _, picture in decode_chunk(astray, shortcuts=True)]
+    astray = replace(chunk, entry=chunk.entry._replace(seek_target=10**9))
+    numbers = [
+        number_in(picture.miniature()) for _, picture in decode_chunk(astray, shortcuts=True)
+    ]
     assert numbers == [60, 65, 70, 75]
 
 
@@ -175,7 +201,7 @@ def check_against_full_decode(path, fps):
         renderer = Renderer(display, container.streams.video[0].codec_context.name)
         for place, frame in enumerate(container.decode(video=0)):
             if place in samples:
-                assert np.array_equal(samples.pop(place), renderer.picture(frame))
+                assert all(map(np.array_equal, samples.pop(place), renderer.planes(frame)))
     assert not samples
 
 

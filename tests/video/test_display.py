@@ -2,8 +2,11 @@
 
 from fractions import Fraction
 
+import av
+import cv2
 import numpy as np
 import pytest
+from av.video.reformatter import Interpolation
 
 from lapdata.video.probe import probe_video
 from tests.video.numbered import (
@@ -59,7 +62,7 @@ def test_colours(size, matrix, tag, color_range, pix_fmt, scan, tmp_path):
         prepare=tagged,
     )
     shown = first_picture(path, tmp_path).astype(int)
-    assert abs(shown - picture)[40, [20, -20]].max() <= 3
+    assert abs(shown - picture)[40, [20, -20]].max() <= 2
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
@@ -101,3 +104,33 @@ def test_interlaced_frames_show_their_first_field_without_combing(name, codec, f
     first_field = "bff" if first_row else "tff"
     path = make_video(tmp_path / name, codec, pictures=[woven] * 5, first_field=first_field)
     assert number_in(first_picture(path, tmp_path)) == 0b1010101010
+
+
+@pytest.mark.parametrize("size", [(161, 97), (160, 97), (3, 1)])
+@pytest.mark.parametrize(
+    ("name", "codec", "pix_fmt", "color_range"),
+    [
+        ("a.mkv", ("ffv1", {}), "yuv444p", "MPEG"),
+        ("a.mov", ("png", {}), "rgb24", "JPEG"),
+        ("a.avi", ("rawvideo", {}), "bgr24", "JPEG"),
+        ("a.avi", ("mjpeg", {"qmax": "2"}), "yuvj422p", "JPEG"),
+        ("a.avi", ("mjpeg", {"qmax": "2"}), "yuvj420p", "JPEG"),
+    ],
+)
+def test_odd_sizes_and_other_pixel_formats(size, name, codec, pix_fmt, color_range, tmp_path):
+    picture = np.full((size[1], size[0], 3), TISSUE, np.uint8)
+    path = make_video(
+        tmp_path / name, codec, pictures=[picture], pix_fmt=pix_fmt, color_range=color_range
+    )
+    assert abs(first_picture(path, tmp_path).astype(int) - picture).max() <= 3
+
+
+def test_real_jpegs_are_close_to_an_exact_conversion(real_data, tmp_path):
+    path = real_data / "videos/autolaparo.mp4"
+    (frame,) = sample(path, tmp_path, segments=((0, 0.02),)).frames
+    exactly = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+    with av.open(str(path)) as container:
+        truth = next(container.decode(video=0)).to_ndarray(format="rgb24", interpolation=exactly)
+    picture = read_frame(tmp_path, frame)
+    assert cv2.PSNR(picture, truth) > 40
+    assert abs((picture.astype(int) - truth).mean(axis=(0, 1))).max() < 0.5

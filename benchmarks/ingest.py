@@ -1,0 +1,74 @@
+"""`lapdata ingest` beside FFmpeg and an OpenCV loop, all writing one JPEG a second."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.timing import Ratio, wall_seconds
+
+LOOPS = 60
+"""Of the 10 s clip."""
+
+OPENCV_LOOP = """
+import sys, cv2
+video = cv2.VideoCapture(sys.argv[1])
+step, number = round(video.get(cv2.CAP_PROP_FPS)), 0
+while video.grab():
+    if number % step == 0:
+        cv2.imwrite(f"{number}.jpg", video.retrieve()[1], [cv2.IMWRITE_JPEG_QUALITY, 92])
+    number += 1
+"""
+
+# Linux reports the largest of the processes that have ended, in kilobytes.
+WITH_PEAK_MEMORY = """
+import pathlib, resource, subprocess, sys
+subprocess.run(sys.argv[2:], check=True)
+pathlib.Path(sys.argv[1]).write_text(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
+"""
+
+
+def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
+    clip = (data / "videos" / "autolaparo.mp4").resolve()
+    scratch = scratch.resolve()
+    yield from compare(scratch, clip, "AutoLaparo", {"": 5, "--exact": 2.5})
+    for b_frames in (3, 0):
+        source = scratch / f"long-groups-{b_frames}.mp4"
+        settings = f"keyint=250:scenecut=0:bframes={b_frames}"
+        ffmpeg("-i", clip, "-an", "-c:v", "libx264", "-x264-params", settings, source)
+        name = f"keyframe every 250, {b_frames or 'no'} B-frames"
+        yield from compare(scratch, source, name, {"": 1})
+
+
+def compare(scratch: Path, clip: Path, name: str, targets: dict[str, float]) -> Iterator[Ratio]:
+    video, memory = scratch / "looped.mp4", scratch / "memory"
+    ffmpeg("-stream_loop", LOOPS - 1, "-i", clip, "-c", "copy", video)
+    every_second = ("-v", "error", "-i", video, "-vf", "fps=1", "-q:v", 2, "%d.jpg")
+    peers = {
+        "ffmpeg -vf fps=1": timed(scratch, "ffmpeg", "-nostdin", *every_second),
+        "OpenCV grab loop": timed(scratch, sys.executable, "-c", OPENCV_LOOP, video),
+    }
+    for option, target in targets.items():
+        ingest = (sys.executable, "-m", "lapdata", "ingest", video, *option.split())
+        seconds = timed(scratch, sys.executable, "-c", WITH_PEAK_MEMORY, memory, *ingest)
+        job = f"ingest {option}".strip() + f", {name}, {LOOPS / 6:g} min"
+        job += f" (peak {int(memory.read_text()) // 1024} MB)"
+        for peer, peer_s in peers.items():
+            yield Ratio(job, peer, peer_s, seconds, target)
+
+
+def timed(scratch: Path, *command) -> float:
+    """In an empty folder, which must then hold a JPEG for every second."""
+    folder = scratch / "run"
+    folder.mkdir()
+    seconds = wall_seconds(*command, cwd=folder)
+    written = len(list(folder.rglob("*.jpg")))
+    if abs(written - 10 * LOOPS) > 2:
+        raise RuntimeError(f"{command[0]} wrote {written} frames for {10 * LOOPS} s of video")
+    shutil.rmtree(folder)
+    return seconds
+
+
+def ffmpeg(*arguments) -> None:
+    subprocess.run(["ffmpeg", "-nostdin", "-v", "error", "-y", *map(str, arguments)], check=True)
