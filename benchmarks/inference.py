@@ -14,7 +14,7 @@ from benchmarks.timing import Ratio, wall_seconds
 from lapdata import Workspace
 from lapdata.formats.images import read_picture
 from lapdata.models.predictor import Predictor
-from lapdata.models.segmenter import network_input, shrunk
+from lapdata.models.segmenter import network_input, shrunk, shrunk
 
 PEER = "smp U-Net (ResNet-18), eager"
 FRAMES, TURNS = 16, 3

@@ -25,7 +25,7 @@ _POINTS = {4: (0, 1, -1, 2, -2), 2: (0, 1, -1)}
 
 @dataclass(frozen=True, slots=True)
 class _Transforms:
-    """Matrices for flattened square tiles."""
+    """Each matrix acts along one side of a tile."""
 
     of_input: NDArray[np.float32]
     of_kernel: NDArray[np.float32]
@@ -36,8 +36,8 @@ def _transforms(tile: int) -> _Transforms:
     def evaluation(terms: int) -> NDArray[np.float64]:
         return np.vstack([np.vander(_POINTS[tile], terms, increasing=True), np.eye(terms)[-1]])
 
-    along_a_side = np.linalg.inv(evaluation(tile + 2)).T, evaluation(3), evaluation(tile).T
-    return _Transforms(*(np.kron(side, side).astype(np.float32) for side in along_a_side))
+    matrices = np.linalg.inv(evaluation(tile + 2)).T, evaluation(3), evaluation(tile).T
+    return _Transforms(*(matrix.astype(np.float32) for matrix in matrices))
 
 
 class _Writer:
@@ -77,21 +77,29 @@ def _winograd(node: onnx.NodeProto, shape: Sequence[int], tile: int) -> list[onn
     to_pixels = ((y % tile * tile + x % tile) * down + y // tile) * across + x // tile
 
     op = _Writer(node)
+
+    def transformed(squares: str, matrix: NDArray[np.float32], *new_shape: int) -> str:
+        """Along both of the first two axes."""
+        new, old = matrix.shape
+        by_rows = op("MatMul", matrix, op("Reshape", squares, [old, -1]))
+        return op(
+            "Reshape", op("MatMul", matrix, op("Reshape", by_rows, [new, old, -1])), new_shape
+        )
+
     # The runtime works this part out once, as it loads the model.
-    kernels = op("Reshape", op("Transpose", kernels, perm=[2, 3, 1, 0]), [9, -1])
-    kernels = op("Reshape", op("MatMul", transforms.of_kernel, kernels), [span**2, channels, -1])
+    kernels = op("Transpose", kernels, perm=[2, 3, 1, 0])
+    kernels = transformed(kernels, transforms.of_kernel, span**2, channels, -1)
     # It also cancels the transposes between one convolution and the next.
     pixels = op("Reshape", op("Transpose", maps, perm=[0, 2, 3, 1]), [-1, channels])
     pixels = op("Concat", pixels, np.zeros((1, channels), np.float32), axis=0)
-    tiles = op("Reshape", op("Gather", pixels, to_tiles), [span**2, -1])
-    tiles = op("Reshape", op("MatMul", transforms.of_input, tiles), [span**2, -1, channels])
+    tiles = transformed(op("Gather", pixels, to_tiles), transforms.of_input, span**2, -1, channels)
     if channels <= _MOST_BATCHED_CHANNELS:
         tiles = op("MatMul", tiles, kernels)
     else:
         pairs = ((op("Gather", tiles, i), op("Gather", kernels, i)) for i in range(span**2))
         tiles = op("Concat", *(op("MatMul", *pair) for pair in pairs), axis=0)
-    tiles = op("MatMul", transforms.of_output, op("Reshape", tiles, [span**2, -1]))
-    pixels = op("Gather", op("Reshape", tiles, [tile**2 * down * across, -1]), to_pixels[None])
+    tiles = transformed(tiles, transforms.of_output, tile**2 * down * across, -1)
+    pixels = op("Gather", tiles, to_pixels[None])
     op("Transpose", op("Add", pixels, *bias) if bias else pixels, perm=[0, 3, 1, 2])
     return op.nodes()
 
