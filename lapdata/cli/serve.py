@@ -6,7 +6,7 @@ import sys
 from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
-from threading import Event
+from threading import Event, Thread
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -89,7 +89,7 @@ def serve(
         progress = starting.enter_context(progress_bar())
         reporter = _Reporter(opened, starting)
         opened.serve(reporter.stop, reporter, network, assist=assist, progress=progress)
-    say("Stopped. Everything that was submitted is in the workspace.")
+    say("Stopped, after a last sync.")
     suggest("lapdata status")
 
 
@@ -221,7 +221,7 @@ class _Reporter:
 
     def _wind_down(self, number: int, _: object) -> None:
         signal.signal(number, signal.default_int_handler)  # A second one does not wait.
-        self.stop.set()
+        Thread(target=self.stop.set).start()  # This thread may hold the event's lock just now.
 
 
 def _describe(result: "SyncResult") -> list[str]:
@@ -234,7 +234,7 @@ def _describe(result: "SyncResult") -> list[str]:
     return [
         *([f"{done.capitalize()}."] if done else []),
         *(f"Kept aside an answer for frame {answer}." for answer in result.aside),
-        *(f"{name} has a new account." for name in result.joined),
+        *(f"{name} has a new login or link." for name in result.joined),
         *(f"{name} can no longer log in." for name in result.left),
     ]
 

@@ -9,7 +9,7 @@ from lapdata.store.store import Store
 
 @dataclass(frozen=True, slots=True)
 class SyncResult:
-    """`aside` names each answer that was kept aside. `joined` have a login that is new to them."""
+    """`aside` names each answer that was kept aside. `joined` have a new login or link."""
 
     accepted: int
     skipped: int

@@ -120,7 +120,9 @@ class _Pass:
             self._clear_away(queues, former)
 
         self.counts |= {queue.person_id: queue.project.counts for queue in (*queues, *former)}
-        joined = [name for name, account in accounts.items() if account.is_new]
+        # On somebody else's server, a person's link names their project.
+        relinked = self.projects.made if self.server.remote else set()
+        joined = [name for name, one in accounts.items() if one.is_new or members[name] in relinked]
         done = self.tally
         problems = list(dict.fromkeys(done.problems))
         return SyncResult(

@@ -46,6 +46,7 @@ class Projects:
     def __init__(self, store: Store, connection: server.Connection) -> None:
         self._store = store
         self._connection = connection
+        self.made: set[int | None] = set()
         self._listed = list_projects(connection)
         with store.reading() as database:
             self._rows = {row.person_id: row for row in database.execute(select(projects))}
@@ -72,9 +73,10 @@ class Projects:
         return self._remember(row, record) if record else None
 
     def ensure(self, person_id: int | None, settings: Record) -> Project:
-        return self.find(person_id) or self._remember(
-            self._rows[person_id], create_project(self._connection, settings)
-        )
+        if found := self.find(person_id):
+            return found
+        self.made.add(person_id)
+        return self._remember(self._rows[person_id], create_project(self._connection, settings))
 
     def _remember(self, row: AnyRow, record: Record) -> Project:
         if (row.project_id, row.project_made_at) != (record["id"], record["created_at"]):

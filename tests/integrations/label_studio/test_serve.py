@@ -1,0 +1,80 @@
+"""`review serve` as a process, with a server of its own. One story, since each start is slow."""
+
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from lapdata.domain.review import State
+from lapdata.integrations.label_studio.server import attach
+from lapdata.workflows.review_server import home
+from tests.integrations.label_studio.reviewing import APPROVE, DRAWN, Review
+from tests.integrations.label_studio.servers import free_port, is_listening, logged_in, wait_until
+from tests.workspaces import team_workspace
+
+PATIENCE_S = 300
+
+
+@pytest.mark.slow
+def test_serve_from_start_to_stop(tmp_path, cli, monkeypatch):
+    workspace, port, log = team_workspace(tmp_path), free_port(), tmp_path / "log"
+    first, second = workspace.assign(count=2).handouts[0].frames
+    monkeypatch.chdir(workspace.root)
+    state = home(workspace) / "server"
+
+    def said(text, times=1):
+        wait_until(
+            lambda: process.poll() is not None or log.read_text().count(text) >= times, PATIENCE_S
+        )
+        assert log.read_text().count(text) >= times, log.read_text()
+
+    with ExitStack() as stack:
+        command = [sys.executable, "-m", "lapdata", "review", "serve", "--port", str(port)]
+        output = stack.enter_context(log.open("w"))
+        process = stack.enter_context(subprocess.Popen(command, stdout=output, stderr=output))
+        stack.callback(process.kill)
+        said("Serving")
+        assert f"http://127.0.0.1:{port}/queue" in log.read_text()
+        assert "already running" in cli("review", "serve", status=2).err
+
+        review = Review(workspace, stack.enter_context(attach(state)), stack)
+        review["annotator1"].answer(DRAWN)
+        wait_until(review["reviewer1"].next, PATIENCE_S)
+        assert "No frame is waiting" in review["auditor1"].client.get("/queue").text
+        cli("team", "add", "annotator2", "--role", "annotator")
+        said("annotator2@")
+        cli("review", "sync")
+        old = review.account("auditor1")
+        assert old.password not in cli("team", "reset-password", "auditor1").out
+        with pytest.raises(PermissionError), logged_in(review.connection, old):
+            pass
+
+        shutil.rmtree(state)
+        said("ent 2 frames", times=2)
+        review = Review(workspace, stack.enter_context(attach(state)), stack)
+        assert review["annotator1"].next()["data"]["heading"].endswith(second[:8])
+        with workspace.lock("sync"):  # So that the stop comes before any pass sees this.
+            review["reviewer1"].answer(APPROVE)
+            process.send_signal(signal.SIGTERM)
+        assert process.wait(PATIENCE_S) == 0
+
+    assert review.state(first) == State.IN_AUDIT and not is_listening(port)
+    assert not any(login.password in log.read_text() for login in workspace.logins())
+    workspace.assign(to="annotator2", count=1)
+    assert cli("review", "sync", "--json").json["sent"] == 1
+    assert attach(state) is None
+
+
+def test_calls_that_cannot_work(tmp_path, cli):
+    cli("init")
+    assert "no team" in cli("review", "serve", status=2).err
+    cli("team", "add", "annotator1", "--role", "annotator")
+    assert "no account" in cli("team", "logins", "annotator1", status=2).err
+    assert "not on the team" in cli("team", "reset-password", "nobody", status=2).err
+    assert "--url" in cli("review", "sync", "--token-file", "token", status=2).err
+    local = ("--url", "http://127.0.0.1:1")
+    assert "no host" in cli("review", "serve", *local, "--host", "127.0.0.1", status=2).err
+    assert "token" in cli("review", "sync", *local, "--token-file", "token", status=1).err

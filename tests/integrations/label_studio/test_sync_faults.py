@@ -1,0 +1,216 @@
+"""After any fault, the next sync ends with no lost result and no doubled task."""
+
+import shutil
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from datetime import timedelta
+
+import pytest
+
+from lapdata.domain.review import State
+from lapdata.integrations.label_studio.connection import LabelStudioError, _Client
+from lapdata.integrations.label_studio.projects import Project, list_projects
+from lapdata.workflows import sync_pass
+from lapdata.workflows.queues import open_tasks
+from lapdata.workflows.review_server import home
+from tests.integrations.label_studio.reviewing import APPROVE, DRAWN, Review, offered
+from tests.workspaces import TEAM, task_of, team_workspace
+
+pytestmark = pytest.mark.slow
+
+
+class Killed(BaseException):
+    """As with SIGKILL, nothing in lapdata handles it."""
+
+
+def assert_one_task_each(review):
+    waiting = [assignment for name in TEAM for assignment in review.waiting(name)]
+    assert sorted(waiting) == sorted(task.assignment for task in open_tasks(review.workspace))
+
+
+def sync_through_faults(workspace, monkeypatch):
+    """Kill the sync before each kind of request. Then let each write happen, but time out."""
+    send, struck, made = _Client.send, set(), Counter()
+
+    def faulty(client, request, **options):
+        call = (request.method, request.url.path, request.url.params.get("include"))
+        made[call] += 1
+        if call not in struck and "token" not in call[1]:
+            struck.add(call)
+            raise Killed
+        response = send(client, request, **options)
+        if call[0] != "GET" and "token" not in call[1] and (call, "after") not in struck:
+            struck.add((call, "after"))
+            raise LabelStudioError("did not answer in time")
+        return response
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_Client, "send", faulty)
+        while True:
+            with suppress(Killed, LabelStudioError):
+                workspace.sync()
+                return len(struck)
+            assert made.total() < 2000
+
+
+def test_a_kill_or_a_timeout_at_each_step(review, monkeypatch):
+    workspace = review.workspace
+    answered, moved, _ = workspace.assign(to="annotator1", count=3).handouts[0].frames
+    assert sync_through_faults(workspace, monkeypatch) > 8
+    assert_one_task_each(review)
+    assert sum("Frames for" in one["title"] for one in list_projects(review.connection)) == len(
+        TEAM
+    )
+
+    review["annotator1"].answer(DRAWN)
+    workspace.hold([moved])
+    monkeypatch.setattr(sync_pass, "RETIRED_FOR", timedelta(0))
+    assert sync_through_faults(workspace, monkeypatch) > 8
+    assert_one_task_each(review)
+    assert (review.state(answered), review.doubts()) == (State.IN_REVIEW, [])
+    assert task_of(workspace, answered).base_revision == 1
+    assert len(review.tasks("annotator1")) == 1
+
+
+def test_an_import_that_arrives_late_is_not_doubled(review, monkeypatch):
+    workspace, add, late = review.workspace, Project.add, []
+
+    def slow(project, tasks):
+        if not late:
+            late.append(tasks)
+            raise LabelStudioError("did not answer in time")
+        return [add(project, late[0]), add(project, tasks)][1]
+
+    workspace.assign(to="annotator1", count=2)
+    monkeypatch.setattr(Project, "add", slow)
+    with pytest.raises(LabelStudioError):
+        workspace.sync()
+    workspace.sync()
+    assert_one_task_each(review)
+
+
+def test_syncs_side_by_side_take_turns(review):
+    review.workspace.assign(to="annotator1")
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(lambda _: review.workspace.sync(), range(3)))
+    assert sorted(result.sent for result in results) == [0, 0, 6]
+    assert_one_task_each(review)
+
+
+def test_deleted_tasks_and_projects_come_back(review):
+    workspace, server = review.workspace, review.connection.sdk
+    review.begin(3)
+    server.tasks.delete(str(review.tasks("annotator1")[0]["id"]))
+    assert workspace.sync().sent == 1
+
+    first, second, _ = review.tasks("annotator1")  # The count stays the same this time.
+    server.tasks.delete(str(first["id"]))
+    review.project("annotator1").add([{"data": second["data"]}])
+    assert workspace.sync().sent == 1
+    assert_one_task_each(review)
+
+    for name in ("annotator1", None):
+        review.project(name).delete()
+    assert workspace.sync().sent == 3
+    client = review["annotator1"].client
+    assert (
+        f"/projects/{review.project('annotator1').id}/" in client.get("/queue").headers["Location"]
+    )
+    assert client.get(review["annotator1"].next()["data"]["image"]).status_code == 200
+
+
+def test_an_answer_that_lands_on_a_reused_task_id_stays_with_its_own_frame(review):
+    workspace, (frame, other) = review.workspace, review.begin(2)
+    on_screen = review.tasks("annotator1")[1]
+    review.project("annotator1").delete()
+    workspace.hold([frame])
+    workspace.assign(to="annotator1", count=2)
+    workspace.sync()
+    landed_on = review.tasks("annotator1")[1]
+    assert landed_on["data"]["image"] != on_screen["data"]["image"]
+
+    review["annotator1"].submit(landed_on, offered(on_screen) + DRAWN)
+    assert workspace.sync().accepted == 0
+    (kept,) = workspace.aside()
+    assert (kept.frame, kept.has_shapes) == (other, True)
+    assert_one_task_each(review)
+    workspace.resolve(kept.id, take=True)
+    workspace.sync()
+    assert review.state(other) == State.IN_REVIEW
+    assert_one_task_each(review)
+
+
+def test_an_answer_to_a_task_of_nobody_is_kept_as_a_file(review):
+    review.begin()
+    data = review.tasks("annotator1")[0]["data"] | {"key": "by hand"}
+    review.project("annotator1").add([{"data": data, "annotations": [{"result": DRAWN}]}])
+    (problem,) = review.workspace.sync().problems
+    (file,) = (home(review.workspace) / "strays").iterdir()
+    assert problem.source == str(file) and "hepatic vein" in file.read_text()
+    assert len(review.tasks("annotator1")) == 1
+
+
+def test_an_approval_of_a_picture_that_cannot_load(review, label_studio):
+    workspace, frame = review.workspace, review.up_for_review()
+    reviewer, folder = review["reviewer1"], label_studio.media / "frames"
+    next(folder.glob(f"{frame}.*")).write_bytes(b"damaged")
+    reviewer.answer(APPROVE)
+    workspace.sync()
+
+    on_screen = reviewer.next()
+    shutil.rmtree(folder)
+    assert workspace.sync().sent == 1
+    reviewer.submit(on_screen, offered(on_screen) + APPROVE)
+    workspace.sync()
+    assert review.doubts() == ["its picture could not be loaded"] * 2
+    reviewer.answer(APPROVE)
+    assert workspace.sync().accepted == 1
+
+
+def test_a_frame_whose_file_is_gone_is_named_and_the_others_go(review):
+    workspace = review.workspace
+    lost, *_ = workspace.assign(to="annotator1", count=3).handouts[0].frames
+    image = task_of(workspace, lost).image
+    image.unlink()
+    result = workspace.sync()
+    assert (result.sent, [problem.source for problem in result.problems]) == (2, [str(image)])
+
+
+def test_a_server_that_cannot_see_the_workspace(stock_label_studio, cli, tmp_path, monkeypatch):
+    workspace, connection = team_workspace(tmp_path, "a", 3), stock_label_studio.connection
+    frame, held, _ = workspace.assign().handouts[0].frames
+    monkeypatch.chdir(workspace.root)
+    monkeypatch.delenv("LABEL_STUDIO_API_KEY", raising=False)
+    assert "needs a token" in cli("review", "sync", "--url", connection.url, status=2).err
+    monkeypatch.setenv("LABEL_STUDIO_API_KEY", "0" * 40)
+    assert "not accept" in cli("review", "sync", "--url", connection.url, status=1).err
+    (tmp_path / "token").write_text(stock_label_studio.token + "\n")
+    first = cli("review", "sync", "--url", connection.url, "--token-file", tmp_path / "token")
+    assert "Sent 3 frames" in first.out
+
+    secrets = [stock_label_studio.token, *(login.password for login in workspace.logins())]
+    assert not any(secret in first.out + first.err for secret in secrets)
+    for file in filter(lambda path: path.is_file(), workspace.root.rglob("*")):
+        if any(secret.encode() in file.read_bytes() for secret in secrets):
+            assert (file.parent, file.stat().st_mode & 0o777) == (home(workspace), 0o600)
+
+    with ExitStack() as stack:
+        review = Review(workspace, connection, stack)
+        annotator = review["annotator1"]
+        link = cli("team", "logins", "annotator1", "--json").json[0]["link"]
+        assert '"annotation:annotation:submit"' in annotator.client.get(link).text
+        pictures = [task["data"]["image"] for task in review.tasks("annotator1")]
+        shown = annotator.client.get(pictures[0]).content
+        assert shown == task_of(workspace, frame).image.read_bytes()
+        annotator.answer(DRAWN)
+        workspace.hold([held])
+        assert cli("review", "sync", "--json").json["accepted"] == 1
+        assert annotator.client.get(pictures[1]).is_error
+
+        review.project(None).delete()  # Every upload goes with it.
+        assert workspace.sync().sent == 2
+        review["reviewer1"].answer(APPROVE)
+        assert workspace.sync().accepted == 1
+        assert_one_task_each(review)
+    assert "--own-server" in cli("review", "serve", "--port", "9", status=2).err
