@@ -140,8 +140,13 @@ def _read_from(
     chunk: Chunk, container: InputContainer, stream: VideoStream
 ) -> Iterator[CodedFrame]:
     entry = chunk.entry
+    from_start = coded_frames(stream, from_first_key(video_packets(container, stream)))
+    opening = list(islice(from_start, 1))
+    if chunk.runs[0].first > 0:
+        # Only the first frame names the encoder, whose known faults the decoder then allows for.
+        list(_decode(stream, enumerate(opening), None))
     if entry is None:
-        yield from coded_frames(stream, from_first_key(video_packets(container, stream)))
+        yield from chain(opening, from_start)
         return
     in_bytes = container_kind(container) in STREAMED_KINDS
     found = None

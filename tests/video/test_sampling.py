@@ -82,7 +82,7 @@ def test_a_freeze_is_flagged_after_its_first_frame_in_any_chunking(
 ):
     monkeypatch.setattr(planning, "_LARGEST_CHUNK", largest_chunk)
     numbers = [*range(20), *[20] * 60, *range(21, 41)]
-    pictures = [numbered_picture(number, (800, 480)) for number in numbers]
+    pictures = [numbered_picture(number, (640, 384)) for number in numbers]
     path = make_video(tmp_path / "a.mp4", x264("keyint=15"), pictures=pictures)
     frames = sample(path, tmp_path, fps=2.5, exact=True).frames
     assert ["frozen" in frame.flags for frame in frames] == [False] * 3 + [True] * 5 + [False] * 2
@@ -145,6 +145,7 @@ def test_the_estimate_is_safe_but_not_wild(settings, video, tmp_path):
     assert written < estimated < 4 * written
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["videos/autolaparo.mp4", "endovis-robotic/clip3/video.avi"])
 def test_the_estimate_on_real_video(name, real_data, tmp_path):
     written, estimated = written_and_estimated(real_data / name, tmp_path, segments=((0, 3),))
