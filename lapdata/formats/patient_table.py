@@ -40,6 +40,10 @@ class PatientRow:
     file: str
     placement: Placement
 
+    @property
+    def whose(self) -> tuple[str, str]:
+        return name_key(self.placement.centre), name_key(self.placement.patient)
+
 
 def path_key(path: object) -> tuple[str, ...]:
     """A path's parts, whatever its slashes or case."""
@@ -57,7 +61,7 @@ def read_patient_table(path: Path, encoding: str | None) -> list[PatientRow]:
                 key = path_key(row.file)
                 by_file[key] = _joined(by_file[key], row) if key in by_file else row
                 if side := row.placement.side:
-                    first_side, first_line = sides.setdefault(_who(row), (side, line))
+                    first_side, first_line = sides.setdefault(row.whose, (side, line))
                     if side != first_side:
                         raise InputError(
                             f'patient "{row.placement.patient}" is in {side} here and in '
@@ -113,13 +117,9 @@ def _placement(cells: dict[str, str]) -> Placement:
     )
 
 
-def _who(row: PatientRow) -> tuple[str, str]:
-    return name_key(row.placement.centre), name_key(row.placement.patient)
-
-
 def _joined(first: PatientRow, later: PatientRow) -> PatientRow:
     """Several rows for one video are its segments. A row with no times is all of it."""
-    if _who(first) != _who(later):
+    if first.whose != later.whose:
         raise InputError(
             f'"{later.file}" has another patient or centre on line {first.line}; '
             "if these are two files, give their relative paths"

@@ -32,9 +32,13 @@ class Placer:
         self._table = table
         self._rows = [] if table is None else read_patient_table(Path(table), encoding)
         self._exact = {path_key(row.file): [row] for row in self._rows}
+        files = list(files) if self._rows else []
+        # A row that names one file to the letter does not also stand for another of its stem.
+        taken = {key[start:] for key in map(path_key, files) for start in range(len(key))}
         self._any_suffix: dict[Key, list[PatientRow]] = defaultdict(list)
-        for row in self._rows:
-            self._any_suffix[_without_suffix(path_key(row.file))].append(row)
+        for key, rows in self._exact.items():
+            if key not in taken:
+                self._any_suffix[_without_suffix(key)] += rows
         self._used: set[int] = set()
         self._folders: dict[int, set[Path]] = defaultdict(set)
         for file in files:
@@ -42,17 +46,23 @@ class Placer:
                 self._folders[row.line].add(file.parent)
 
     def place(self, root: Path, *names: Path) -> Placement:
-        """The placement of the first known one of a file's names. `root` is the folder given."""
+        """The placement that a file's names agree on. `root` is the folder given."""
         if self._pattern is not None:
             return self._from_pattern(self._pattern, root, names)
-        rows = next(filter(None, map(self._fitting, names)), [])
-        self._used.update(row.line for row in rows)
-        if not rows:
+        fitting = list(filter(None, map(self._fitting, names)))
+        self._used.update(row.line for rows in fitting for row in rows)
+        if not fitting:
             raise InputError(f"has no row in {self._table}")
+        rows, other = fitting[0], fitting[-1][0]
         if len(rows) > 1 or len(self._folders[rows[0].line]) > 1:
             raise InputError(
                 f'line {rows[0].line} of {self._table} ("{rows[0].file}") does not tell it from '
                 "another file; give whole relative paths"
+            )
+        if other.whose != rows[0].whose:
+            raise InputError(
+                f"lines {rows[0].line} and {other.line} of {self._table} give it and its picture "
+                "to different patients"
             )
         return rows[0].placement
 
