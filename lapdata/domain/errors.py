@@ -33,8 +33,17 @@ class Problem:
     source: str
     cause: str
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "source", as_text(self.source))
+        object.__setattr__(self, "cause", as_text(self.cause))
+
     def __str__(self) -> str:
         return f"{self.source}: {self.cause}"
+
+
+def as_text(name: object) -> str:
+    """A file's name, with escapes for any bytes in it that are not UTF-8."""
+    return str(name).encode(errors="backslashreplace").decode()
 
 
 @contextmanager

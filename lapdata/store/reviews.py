@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, false, func, select
 
 from lapdata.domain.errors import UsageError, did_you_mean
 from lapdata.domain.patients import name_key
@@ -31,9 +31,9 @@ def read_team(connection: Connection) -> dict[int, Person]:
     }
 
 
-def find_person(connection: Connection, name: str) -> Person:
+def find_person(connection: Connection, name: str, *, or_left: bool = False) -> Person:
     """The member of the team with this name."""
-    team = [person for person in read_team(connection).values() if person.active]
+    team = [person for person in read_team(connection).values() if person.active or or_left]
     for person in team:
         if name_key(person.name) == name_key(name):
             return person
@@ -41,11 +41,16 @@ def find_person(connection: Connection, name: str) -> Person:
     raise UsageError(f'"{name}" is not on the team{hint or "; add people with `lapdata team add`"}')
 
 
+def frames_starting(typed: str) -> ColumnElement[bool]:
+    prefix = typed.strip().lower()
+    if len(prefix) < _SHORTEST_PREFIX:
+        return false()
+    return (frames.c.id >= prefix) & (frames.c.id < prefix + "g")
+
+
 def find_frame(connection: Connection, typed: str) -> str:
     """The id of the one frame whose id starts with what was typed."""
-    prefix = typed.strip().lower()
-    starting = select(frames.c.id).where(frames.c.id >= prefix, frames.c.id < prefix + "g")
-    found = connection.scalars(starting.limit(2)).all() if len(prefix) >= _SHORTEST_PREFIX else []
+    found = connection.scalars(select(frames.c.id).where(frames_starting(typed)).limit(2)).all()
     if len(found) != 1:
         cause = "fits several frames" if found else "is no frame's id"
         raise UsageError(f'"{typed}" {cause}; `lapdata frames` lists them')

@@ -98,8 +98,12 @@ def receive(desk: Desk, answer: Answer) -> Receipt:
 
 
 def _origin(desk: Desk, assignment: AnyRow, channel: Channel) -> Origin:
-    person = desk.team[assignment.person_id]
-    return Origin(channel, person, frozenset(assignment.looked_for), assignment.id)
+    searched = assignment.looked_for
+    if assignment.tier != Tier.ANNOTATOR:
+        # Correcting one shape is no search for a class that the annotator never had.
+        base = revisions.c.id == assignment.base_revision_id
+        searched = desk.connection.scalar(select(revisions.c.looked_for).where(base))
+    return Origin(channel, desk.team[assignment.person_id], frozenset(searched), assignment.id)
 
 
 def _apply(desk: Desk, assignment: AnyRow, answer: Answer) -> None:
@@ -116,9 +120,6 @@ def _apply(desk: Desk, assignment: AnyRow, answer: Answer) -> None:
     if answer.decision is None:
         raise ReviewError("it has no verdict")
     changed = answer.annotation != read_annotations(desk.connection, [base])[base]
-    # Correcting one shape is no search for a class that the annotator never had.
-    searched = desk.connection.scalar(select(revisions.c.looked_for).where(revisions.c.id == base))
-    origin = replace(origin, looked_for=frozenset(searched or ()))
     correction = answer.annotation if changed else None
     desk.judge(frame_id, base, answer.decision, answer.comment, origin, correction)
 

@@ -130,15 +130,23 @@ def _free_folder(store: Store) -> Path:
     return next(f for n in count(1) if not (f := store.root / "exports" / str(n)).exists())
 
 
-def _require_replaceable(store: Store, folder: Path) -> None:
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return
+def is_export(store: Store, folder: Path) -> bool:
+    return _recorded_checksums(store, folder) is not None
+
+
+def _recorded_checksums(store: Store, folder: Path) -> dict[str, str] | None:
     try:
         release = str(json.loads((folder / RELEASE_FILE).read_bytes())["release"])
     except (OSError, ValueError, LookupError, TypeError):
-        release = ""
+        return None
     with store.reading() as connection:
-        checksums = connection.scalar(select(releases.c.checksums).where(releases.c.id == release))
+        return connection.scalar(select(releases.c.checksums).where(releases.c.id == release))
+
+
+def _require_replaceable(store: Store, folder: Path) -> None:
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    checksums = _recorded_checksums(store, folder)
     if checksums is None:
         raise UsageError(f"{folder} is not an export of this workspace; name a new folder")
     for file in folder.rglob("*"):

@@ -1,16 +1,16 @@
 """`import`: annotations made elsewhere, and packs that come back."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from sqlalchemy import select
 
 from lapdata.domain.classes import label_key
-from lapdata.domain.errors import InputError, Problem, UsageError
+from lapdata.domain.errors import InputError, Problem, UsageError, as_text
 from lapdata.domain.patients import Placement
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.review import Channel, Person, State
@@ -24,15 +24,14 @@ from lapdata.store.tables import AnyRow, frames, revisions
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.answers import Outcome, receive
 from lapdata.workflows.desk import Desk, Origin, open_desk
-from lapdata.workflows.intake import Intake
+from lapdata.workflows.intake import Intake, require_text
 from lapdata.workflows.links import Leak
-from lapdata.workflows.packs import PACK_KEY, read_answer
-from lapdata.workflows.patients import PatientInfo, move_frames, record_patient
+from lapdata.workflows.packs import PACK_KEY, frame_in_name, read_answer
+from lapdata.workflows.patients import PatientInfo, move_frames
 from lapdata.workflows.placing import Placer
 from lapdata.workflows.stills import (
     Still,
     StillBatch,
-    frames_showing,
     reposition,
     store_still,
     sync_frames,
@@ -65,6 +64,7 @@ class _Read:
     frame: str | None = None
     still: Still | None = None
     placement: Placement | None = None
+    packed: bool = False
 
 
 def import_annotations(
@@ -90,7 +90,7 @@ def import_annotations(
     if not path.exists():
         raise UsageError(f"{path}: there is no such file or folder")
     with store.reading() as connection:
-        person = None if by is None else find_person(connection, by)
+        person = None if by is None else find_person(connection, by, or_left=True)
     format = format or recognise(path)
     sources = find_sources(path, format)
     encoding = encoding or store.settings.encoding
@@ -110,6 +110,7 @@ def import_annotations(
     items = read_all()
     while batch := list(islice(items, _BATCH)):
         importer.take(batch)
+    importer.take_the_dark()
     intake, counts = importer.intake, importer.counts
     if not counts and any(problem.cause == _NO_PATIENT for problem in intake.problems):
         raise UsageError(_NO_PATIENT)
@@ -122,7 +123,7 @@ def import_annotations(
         intake.frames_added,
         described,
         intake.leaks,
-        intake.notes + placer.unused_rows(),
+        [as_text(note) for note in intake.notes + placer.unused_rows()],
         intake.problems,
     )
 
@@ -131,16 +132,19 @@ def _locate(store: Store, placer: Placer, root: Path, file: AnnotatedImage) -> _
     """Find a file's frame, or else its patient and its picture, which is stored."""
     slim = replace(file, image=None)
     if PACK_KEY in file.extra:
-        return _Read(slim)
+        return _Read(slim, packed=True)
+    in_pack = frame_in_name(file.name)
+    named = select(frames.c.id).where(frames.c.id == (in_pack or as_text(Path(file.name).stem)))
     with store.reading() as connection:
-        frame = connection.scalar(select(frames.c.id).where(frames.c.id == Path(file.name).stem))
+        frame = connection.scalar(named)
     if frame is not None:
-        return _Read(slim, frame)
+        return _Read(slim, frame, packed=in_pack is not None)
     try:
         if not placer.given:
             raise InputError(_NO_PATIENT)
         picture = file.image if isinstance(file.image, Path) else file.source.with_name(file.name)
         placement = placer.place(root, picture, file.source)
+        require_text(placement.patient, file.name)
         if file.image is None:
             raise InputError(f'its picture "{file.name}" was not found')
         return _Read(slim, None, store_still(store.root, file.image, file.name), placement)
@@ -158,19 +162,30 @@ class _Importer:
         self._origin = Origin(Channel.IMPORT, person, looked_for)
         self._stills = StillBatch("import")
         self._tags = {label_key(tag): tag for tag in store.settings.tags}
+        self._dark: list[_Read] = []
+        self._moved_from: dict[int, set[int]] = defaultdict(set)
 
     def take(self, batch: Sequence[_Read | Problem]) -> None:
         self.intake.problems += [item for item in batch if isinstance(item, Problem)]
         reads = [item for item in batch if isinstance(item, _Read)]
         sync_frames(self._store.root, (read.still.image for read in reads if read.still))
+        self._dark += [read for read in reads if read.still and not read.still.informative]
+        self._take_each([read for read in reads if not read.still or read.still.informative])
+
+    def take_the_dark(self) -> None:
+        """Last, as only a patient's other pictures tell whether these were somebody else's."""
+        for start in range(0, len(self._dark), _BATCH):
+            self._take_each(self._dark[start : start + _BATCH])
+
+    def _take_each(self, reads: Sequence[_Read]) -> None:
         with open_desk(self._store) as desk:
             for read in reads:
                 with self.intake.attempt(desk.connection, read.file.title):
-                    take = self._take_answer if PACK_KEY in read.file.extra else self._take_work
+                    take = self._take_answer if read.packed else self._take_work
                     self.counts[take(desk, read)] += 1
 
     def _take_answer(self, desk: Desk, read: _Read) -> Outcome | None:
-        answer = read_answer(desk, read.file, self._origin.person)
+        answer = read_answer(desk, read.file, self._origin.person, self.intake.notes)
         if answer is None:
             return None
         receipt = receive(desk, answer)
@@ -202,23 +217,20 @@ class _Importer:
 
     def _frame_of(self, desk: Desk, read: _Read) -> tuple[AnyRow, bool]:
         if read.frame is not None:
-            if self._stills.claim([frame := desk.frame(read.frame)]) is None:
-                raise InputError(f"another file of this import is also for frame {frame.id}")
-            return frame, False
+            if not self._stills.claim_id(read.frame):
+                raise InputError(f"another file of this import is also for frame {read.frame}")
+            return desk.frame(read.frame), False
         assert read.still is not None and read.placement is not None
         still, connection = read.still, desk.connection
-        patient_id = record_patient(connection, read.placement)
-        showing = frames_showing(connection, still)
-        # The same still of the same name under another patient is a corrected CSV.
-        corrected = (
-            row
-            for row in showing
-            if still.informative and row.source == still.source and row.video_id is None
-        )
-        theirs = (row for row in showing if row.patient_id == patient_id)
-        known = self._stills.claim(chain(theirs, corrected))
+        patient_id = self.intake.patient(connection, read.placement)
+        known = self._stills.claim(connection, still, [patient_id])
+        if known is None:
+            # The same still of the same name under another patient is a corrected CSV.
+            others = None if still.informative else self._moved_from[patient_id]
+            known = self._stills.claim(connection, still, others, any_name=False)
         if known is None:
             return desk.frame(self._stills.add(connection, still, patient_id, read.placement)), True
+        self._moved_from[patient_id].add(known.patient_id)
         reposition(connection, known, read.placement)
         self.intake.leaks += move_frames(connection, frames.c.id == known.id, patient_id)
         return desk.frame(known.id), False

@@ -6,23 +6,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lapdata.domain.errors import InputError, Problem, UsageError
+from lapdata.domain.errors import InputError, Problem, UsageError, as_text
 from lapdata.domain.patients import Placement
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.images import IMAGE_SUFFIXES
 from lapdata.store.store import Store
 from lapdata.video.probe import VIDEO_SUFFIXES
+from lapdata.workflows.export import is_export
 from lapdata.workflows.ingest_stills import ingest_stills
 from lapdata.workflows.ingest_videos import VideoBatch
-from lapdata.workflows.intake import Intake, SourceFile
+from lapdata.workflows.intake import Intake, SourceFile, require_text
 from lapdata.workflows.links import Leak
+from lapdata.workflows.packs import is_pack
 from lapdata.workflows.patients import PatientInfo
 from lapdata.workflows.placing import Placer
 from lapdata.workflows.stills import require_room
 
 Paths = Path | str | Sequence[Path | str]
 
-_OWN_FOLDERS = ("frames", "masks", "runs", "packs", "exports", "label-studio", "fiftyone")
+_OWN_FOLDERS = ("frames", "masks", "cache", "runs", "packs", "exports", "label-studio", "fiftyone")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +66,7 @@ def ingest(
     for file, root in roots.items():
         try:
             placement = placer.place(root, file) if placer.given else _guess(root, file)
+            require_text(placement.patient, file.name if _is_still(file) else file.resolve())
             (stills if _is_still(file) else videos).append(SourceFile(file, placement))
         except InputError as error:
             intake.problems.append(Problem(str(file), str(error)))
@@ -81,7 +84,7 @@ def ingest(
         intake.files_known,
         described,
         intake.leaks,
-        intake.notes,
+        [as_text(note) for note in intake.notes],
         intake.problems,
     )
 
@@ -118,6 +121,11 @@ def _find(store: Store, given: Path, intake: Intake) -> Iterator[tuple[Path, Pat
             subfolders.clear()
             continue
         seen.add(here)
+        # Taken for a patient, it would link everybody whose frames it holds.
+        if Path(folder) != path and (is_export(store, here) or is_pack(here)):
+            intake.notes.append(f"{folder}: passed over, as lapdata wrote it")
+            subfolders.clear()
+            continue
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
         for file in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
             if not (_is_still(file) or file.suffix.lower() in VIDEO_SUFFIXES):

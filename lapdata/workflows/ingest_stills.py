@@ -11,11 +11,11 @@ from lapdata.store.store import Store
 from lapdata.store.tables import frames
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.intake import Intake, SourceFile
-from lapdata.workflows.patients import find_patient, move_frames, record_patient
+from lapdata.workflows.patients import find_patient, move_frames
 from lapdata.workflows.stills import (
     Still,
     StillBatch,
-    frames_showing,
+    frame_showing,
     reposition,
     store_still,
     sync_frames,
@@ -67,17 +67,14 @@ def _add(
     if placement.guessed:
         named_id = find_patient(connection, placement.patient)
     else:
-        named_id = record_patient(connection, placement)
-    showing = frames_showing(connection, still)
-    if not still.informative:
-        showing = [row for row in showing if row.patient_id in (named_id, *copied_from)]
-    showing.sort(key=lambda row: row.patient_id != named_id)
-    known = batch.claim(showing)
+        named_id = intake.patient(connection, placement)
+    others = None if still.informative else copied_from
+    known = batch.claim(connection, still, [named_id]) or batch.claim(connection, still, others)
     is_copy = known is None or known.source != still.source or known.video_id is not None
-    if known is None and still.informative and showing:
-        known = showing[0]
+    if known is None and still.informative:
+        known = frame_showing(connection, still, named_id)
     if known is None:
-        owner_id = record_patient(connection, placement)
+        owner_id = intake.patient(connection, placement)
         batch.add(connection, still, owner_id, placement)
         intake.frames_added += 1
         return owner_id
@@ -89,5 +86,5 @@ def _add(
         intake.leaks += move_frames(connection, frames.c.id == known.id, named_id)
         return named_id
     if is_copy or named_id is None:
-        intake.copies.append((known.patient_id, placement))
+        intake.copies.append((known.id, placement))
     return int(known.patient_id)

@@ -17,7 +17,8 @@ from lapdata.system.parallel import in_threads
 from lapdata.video.probe import VideoInfo, probe_video
 from lapdata.video.sampling import SampledVideo, SampleRequest, estimate_bytes, sample_videos
 from lapdata.workflows.intake import Intake, SourceFile
-from lapdata.workflows.patients import move_frames, record_patient
+from lapdata.workflows.links import keeping_links
+from lapdata.workflows.patients import move_frames
 from lapdata.workflows.stills import sync_frames
 
 
@@ -39,6 +40,7 @@ class VideoBatch:
         self._key_of = {(row.path, row.stamp): row.id for row in self._known.values()}
         self._to_sample: dict[str, tuple[_Video, SampleRequest]] = {}
         self._seen_before: list[_Video] = []
+        self._originals: dict[str, _Video] = {}
 
     def plan(self, files: Sequence[SourceFile], progress: Progress) -> int:
         """Decide what to sample, and return the bytes that it needs."""
@@ -87,6 +89,7 @@ class VideoBatch:
                     if segments := video.file.placement.segments:
                         save_segments(connection, video.key, segments)
                     self._intake.files_known += 1
+            self._follow_moved_files(connection)
 
     def key_of(self, file: SourceFile) -> str | None:
         video = self._identify(file)
@@ -109,20 +112,41 @@ class VideoBatch:
         """Whose the video is. Only the user's word on the very file that is known changes that."""
         placement, intake = video.file.placement, self._intake
         if known is None:
-            owner_id = record_patient(connection, placement)
+            owner_id = intake.patient(connection, placement)
+            self._originals[video.key] = video
         else:
-            owner_id = known.patient_id
-            is_copy = known.path != str(video.file.path.resolve()) and Path(known.path).exists()
+            owner_id, was, now = known.patient_id, Path(known.path), video.file.path.resolve()
+            is_copy = video.key in self._originals or (was != now and was.exists())
             if not placement.guessed:
-                named_id = record_patient(connection, placement)
+                named_id = intake.patient(connection, placement)
                 if not is_copy:
                     intake.leaks += move_frames(connection, frames.c.video_id == known.id, named_id)
                     owner_id = named_id
+            elif not is_copy and was.parent.name != now.parent.name:
+                intake.notes.append(
+                    f"{now}: was in {was.parent} and keeps its patient; "
+                    "`lapdata patients move` gives it to another"
+                )
             if is_copy:
-                intake.copies.append((owner_id, placement))
+                intake.copies.append((video.key, placement))
                 intake.notes.append(f"{video.file.path}: is a copy of {known.path}")
+            else:
+                self._originals[video.key] = video
         intake.patient_ids.add(owner_id)
         return owner_id
+
+    def _follow_moved_files(self, connection: Connection) -> None:
+        """Note where known videos are now: `segments` reads them again, and their names link."""
+        moved = {
+            key: {"path": path, "stamp": video.stamp}
+            for key, video in self._originals.items()
+            if (known := self._known.get(key))
+            and (known.path, known.stamp) != (path := str(video.file.path.resolve()), video.stamp)
+        }
+        if moved:
+            with keeping_links(connection):
+                for key, place in moved.items():
+                    connection.execute(update(videos).where(videos.c.id == key), place)
 
     def _record(self, video: _Video, request: SampleRequest, sampled: SampledVideo) -> None:
         images = [f"{_folder(video.key)}/{frame.id}.jpg" for frame in sampled.frames]

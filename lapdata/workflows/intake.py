@@ -5,12 +5,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
-from lapdata.domain.errors import InputError, Problem, ReviewError
-from lapdata.domain.patients import Placement
+from lapdata.domain.errors import InputError, Problem, ReviewError, as_text
+from lapdata.domain.patients import Placement, Side
+from lapdata.store.tables import frames
 from lapdata.workflows.links import Leak, enforce_links, link_patients
-from lapdata.workflows.patients import PatientInfo, describe_patients, find_patient
+from lapdata.workflows.patients import (
+    PatientInfo,
+    describe_patients,
+    find_patient,
+    is_footage,
+    record_patient,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,10 +26,19 @@ class SourceFile:
     placement: Placement
 
 
+def require_text(*names: object) -> None:
+    """Refuse a file whose names the database cannot hold."""
+    if any(as_text(name) != str(name) for name in names):
+        raise InputError("its name or its folder's is not UTF-8 text; rename it")
+
+
 @dataclass(slots=True)
 class Intake:
+    """`copies` pair a known video's or frame's id with whose its copy was said to be."""
+
     patient_ids: set[int] = field(default_factory=set)
-    copies: list[tuple[int, Placement]] = field(default_factory=list)
+    copies: list[tuple[str, Placement]] = field(default_factory=list)
+    sides_asked: dict[int, Side] = field(default_factory=dict)
     leaks: list[Leak] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -38,13 +54,30 @@ class Intake:
         except (InputError, ReviewError) as error:
             self.problems.append(Problem(str(source), str(error)))
 
+    def patient(self, connection: Connection, placement: Placement) -> int:
+        patient_id = record_patient(connection, placement)
+        if placement.side:
+            self.sides_asked[patient_id] = placement.side
+        return patient_id
+
     def finish(self, connection: Connection) -> list[PatientInfo]:
         """Link patients who turned out to share a file, and describe those of this batch."""
-        for owner_id, placement in dict.fromkeys(self.copies):
+        for key, placement in dict.fromkeys(self.copies):
             with self.attempt(connection, placement.patient):
                 other_id = find_patient(connection, placement.patient, placement.centre)
                 if other_id is not None:
+                    # Looked up last, as this batch may have corrected it.
+                    owner = select(frames.c.patient_id).where(is_footage(key)).limit(1)
+                    owner_id = connection.execute(owner).scalar_one()
                     link_patients(connection, owner_id, other_id, "they share a file")
+        self.leaks = list({leak.reason: leak for leak in self.leaks}.values())
         self.leaks += enforce_links(connection)
         described = describe_patients(connection)
+        self.notes += [
+            f'patient "{patient.name}" stays excluded, and cannot be {side}'
+            for key, side in self.sides_asked.items()
+            if (patient := described.get(key))
+            and side != patient.split == Side.EXCLUDED
+            and not patient.split_reason
+        ]
         return [patient for key, patient in described.items() if key in self.patient_ids]

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import PurePath
 
-from sqlalchemy import Connection, and_, func, select, update
+from sqlalchemy import Connection, and_, delete, func, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from lapdata.domain.patients import USABLE_SIDES, Side
@@ -73,6 +74,26 @@ def link_patients(connection: Connection, first_id: int, second_id: int, reason:
         connection.execute(link.on_conflict_do_nothing())
 
 
+def carry_links(connection: Connection, old_id: int, new_id: int, *, keep: bool) -> None:
+    """Give a patient another's recorded links, which do not say on which footage they rest."""
+    theirs = (patient_links.c.first_id == old_id) | (patient_links.c.second_id == old_id)
+    for first, second, reason in connection.execute(select(patient_links).where(theirs)).all():
+        link_patients(connection, new_id, second if first == old_id else first, reason)
+    if not keep:
+        connection.execute(delete(patient_links).where(theirs))
+
+
+@contextmanager
+def keeping_links(connection: Connection) -> Iterator[None]:
+    """Record each link whose evidence the block does away with."""
+    before = list(read_links(connection))
+    yield
+    after = {frozenset(link[:2]) for link in read_links(connection)}
+    for link in before:
+        if frozenset(link[:2]) not in after:
+            link_patients(connection, *link)
+
+
 def _recording(video: AnyRow) -> Recording:
     recorded_at = datetime.fromisoformat(video.recorded_at) if video.recorded_at else None
     path, prints = PurePath(video.path), (video.first_print, video.last_print)
@@ -109,7 +130,8 @@ def enforce_links(connection: Connection) -> list[Leak]:
 
 
 def exclude(connection: Connection, patient_id: int, reason: str) -> None:
-    excluded = {"side": Side.EXCLUDED, "side_fixed": True, "side_reason": reason}
+    """A side that no command has relied on can still be corrected afterwards."""
+    excluded = {"side": Side.EXCLUDED, "side_reason": reason}
     connection.execute(update(patients).where(patients.c.id == patient_id), excluded)
 
 

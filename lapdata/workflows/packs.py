@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import select, true
 
 from lapdata.domain.classes import ClassSet
 from lapdata.domain.errors import InputError, UsageError
@@ -25,6 +25,7 @@ from lapdata.workflows.queues import Task, open_tasks
 
 PACK_KEY = "lapdata"
 
+_FILE_NAME = re.compile(r"\d{4,}_([0-9a-f]{16})\.\w+")
 _NOTHING = "nothing to label"
 _UNCHANGED = "no change needed"
 _UNUSABLE = "unusable frame"
@@ -120,14 +121,35 @@ def _encode(task: Task, image_name: str, classes: ClassSet, tags: tuple[str, ...
     return encode_labelme(image_name, *size, task.shown.shapes, classes, flags, {PACK_KEY: ticket})
 
 
-def read_answer(desk: Desk, file: AnnotatedImage, by: Person | None) -> Answer | None:
+def frame_in_name(name: str) -> str | None:
+    """The frame that a file of this name shows, if it is a pack's."""
+    found = _FILE_NAME.fullmatch(name)
+    return found[1] if found else None
+
+
+def is_pack(folder: Path) -> bool:
+    return (folder / "labels.txt").is_file() and any(
+        frame_in_name(file.name) for file in folder.glob("*.json")
+    )
+
+
+def read_answer(
+    desk: Desk, file: AnnotatedImage, by: Person | None, notes: list[str]
+) -> Answer | None:
     """What a pack's file answers, or None if its person has not got to it yet."""
-    ticket = file.extra[PACK_KEY]
-    key = str(ticket.get("assignment")) if isinstance(ticket, dict) else ""
-    asked = desk.connection.execute(select(assignments).where(assignments.c.id == key)).first()
+    ticket = file.extra.get(PACK_KEY)
+    if ticket is None:
+        theirs = (assignments.c.person_id == by.id) if by else true()
+        which = theirs & (assignments.c.frame_id == frame_in_name(file.name))
+    else:
+        key = ticket.get("assignment") if isinstance(ticket, dict) else ""
+        which = assignments.c.id == str(key)
+    latest = select(assignments).where(which).order_by(assignments.c.created_at.desc())
+    asked = desk.connection.execute(latest).first()
     if asked is None:
-        raise InputError("is from a pack that this workspace did not write")
-    owner = desk.team[asked.person_id]
+        whose = f" for {by.name}" if by else ""
+        raise InputError(f"is from no pack that this workspace wrote{whose}")
+    key, owner = asked.id, desk.team[asked.person_id]
     if by is None or by.id != owner.id:
         raise InputError(f'is from the pack of {owner.name}; import it with --by "{owner.name}"')
     frame = desk.frame(asked.frame_id)
@@ -138,9 +160,12 @@ def read_answer(desk: Desk, file: AnnotatedImage, by: Person | None) -> Answer |
 
     tags = frozenset(flag.removeprefix(_TAG) for flag in file.flags if flag.startswith(_TAG))
     annotation = Annotation(file.shapes, tags, _UNUSABLE in file.flags)
+    if ticket is None:
+        doubt = "it was made afresh, so it does not say which revision it rests on"
+        return Answer(key, Channel.LABELME, annotation, doubt=doubt)
+    bases = read_annotations(desk.connection, filter(None, [asked.base_revision_id]))
+    base = bases.get(asked.base_revision_id, Annotation())
     if asked.tier == Tier.ANNOTATOR:
-        bases = read_annotations(desk.connection, filter(None, [asked.base_revision_id]))
-        base = bases.get(asked.base_revision_id, Annotation())
         if (shown := ticket.get("proposal")) is not None:
             proposal = isinstance(shown, int) and read_proposals(desk.connection, [shown]).get(
                 shown
@@ -163,6 +188,8 @@ def read_answer(desk: Desk, file: AnnotatedImage, by: Person | None) -> Answer |
             f'`lapdata review reject {frame.id} --by "{owner.name}" --comment TEXT`'
         )
     if not approved and not rejected:
+        if annotation != base or comment:
+            notes.append(f"{file.title}: has changes but no verdict, so they were not taken")
         return None
     decision = Decision.APPROVE if approved else Decision.REJECT
     return Answer(key, Channel.LABELME, annotation, decision, comment)

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, Connection, false, func, literal, or_, select, update
+from sqlalchemy import ColumnElement, Connection, exists, false, func, literal, or_, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from lapdata.domain.errors import InputError, UsageError
 from lapdata.domain.patients import USABLE_SIDES, Placement, Side, name_key
 from lapdata.store import tables
-from lapdata.store.reviews import among
+from lapdata.store.reviews import among, frames_starting
 from lapdata.store.store import Store
 from lapdata.store.tables import frames, release_revisions, revisions, run_patients, videos
-from lapdata.workflows.links import Leak, enforce_links, exclude, leak_of, read_links
+from lapdata.workflows.links import Leak, carry_links, enforce_links, exclude, leak_of, read_links
 
 _PATIENTS = tables.patients
 _SIDE_OF_USE = {"fitted": Side.TRAIN, "tuned": Side.VAL}
@@ -89,12 +89,12 @@ def record_patient(connection: Connection, placement: Placement) -> int:
         patient_id = int(connection.execute(added.returning(_PATIENTS.c.id)).scalar_one())
     this = _PATIENTS.c.id == patient_id
     known = connection.execute(select(_PATIENTS).where(this)).one()
-    said = {"procedure": placement.procedure}
+    said: dict[str, str | None] = {"procedure": placement.procedure}
     if not known.centre:
         said |= {"centre": placement.centre, "centre_key": name_key(placement.centre)}
     if placement.side not in (None, known.side):
         if not known.side_fixed or placement.side is Side.EXCLUDED:
-            said["side"] = str(placement.side)
+            said |= {"side": placement.side, "side_reason": None}
         elif known.side != Side.EXCLUDED:
             raise InputError(
                 f'patient "{known.name}" is fixed in {known.side}; it cannot be {placement.side}'
@@ -119,22 +119,31 @@ def move(store: Store, sources: Sequence[str], *, to: str, centre: str = "") -> 
         target = record_patient(connection, Placement(to.strip(), centre.strip()))
         moving = [frames.c.patient_id != target, or_(false(), *chosen)]
         count = connection.scalar(select(func.count()).select_from(frames).where(*moving)) or 0
+        for old in connection.scalars(select(frames.c.patient_id).where(*moving).distinct()).all():
+            carry_links(connection, old, target, keep=True)
         leaks = move_frames(connection, moving[1], target) + enforce_links(connection)
         pseudonym = select(_PATIENTS.c.pseudonym).where(_PATIENTS.c.id == target)
         return MoveResult(connection.execute(pseudonym).scalar_one(), count, leaks)
 
 
+def is_footage(key: str) -> ColumnElement[bool]:
+    """The frames of the video, or the one still, with this id."""
+    return (frames.c.video_id == key) | (frames.c.id == key)
+
+
 def _footage(connection: Connection, source: str) -> ColumnElement[bool]:
     at_path = select(videos.c.id).where(videos.c.path == str(Path(source).resolve()))
-    named = (frames.c.source == source) | (frames.c.id == source) | frames.c.video_id.in_(at_path)
-    files = select(func.coalesce(frames.c.video_id, frames.c.id)).where(named).distinct()
-    found = connection.scalars(files).all()
+    named = (frames.c.source == source) | frames.c.video_id.in_(at_path)
+    files = select(func.coalesce(frames.c.video_id, frames.c.id)).distinct()
+    found = connection.scalars(files.where(named)).all()
+    if not found:
+        if (patient_id := find_patient(connection, source)) is not None:
+            return frames.c.patient_id == patient_id
+        found = connection.scalars(files.where(frames_starting(source))).all()
     if len(found) > 1:
         raise UsageError(f'{len(found)} files are named "{source}"; give a path or a frame\'s id')
     if found:
-        return or_(frames.c.video_id == found[0], frames.c.id == found[0])
-    if (patient_id := find_patient(connection, source)) is not None:
-        return frames.c.patient_id == patient_id
+        return is_footage(found[0])
     raise UsageError(f'"{source}" is no file, frame or patient here; see `lapdata patients list`')
 
 
@@ -153,6 +162,7 @@ def move_frames(connection: Connection, chosen: ColumnElement[bool], target_id: 
         *moving
     )
     exposed = {_SIDE_OF_USE[row.use] for row in execute(used)} | set(connection.scalars(released))
+    exposed -= {None}  # An unsplit release put nobody on a side.
     old = execute(select(_PATIENTS).where(among(_PATIENTS.c.id, old_ids))).all()
 
     execute(insert(run_patients).prefix_with("OR IGNORE").from_select(run_patients.c.keys(), used))
@@ -160,14 +170,22 @@ def move_frames(connection: Connection, chosen: ColumnElement[bool], target_id: 
     execute(update(videos).where(their_videos), {"patient_id": target_id})
     execute(update(frames).where(*moving), {"patient_id": target_id})
 
+    # Somebody with nothing left was the same patient under another name.
+    has_frames = exists().where(frames.c.patient_id == _PATIENTS.c.id)
+    renamed = execute(select(_PATIENTS).where(among(_PATIENTS.c.id, old_ids), ~has_frames)).all()
+    for patient in renamed:
+        carry_links(connection, patient.id, target_id, keep=False)
+
     this = _PATIENTS.c.id == target_id
     target = execute(select(_PATIENTS).where(this)).one()
-    side = target.side
+    side, fixed = target.side, target.side_fixed or bool(exposed)
     if side is None:
         inherited = exposed | {patient.side for patient in old if patient.side_fixed}
+        fixed = bool(inherited)
+        inherited = inherited or {patient.side for patient in renamed}
         side = next((one for one in Side if one in inherited), None)
-    if side is not None and (exposed or target.side is None):
-        execute(update(_PATIENTS).where(this), {"side": side, "side_fixed": True})
+    if side is not None:
+        execute(update(_PATIENTS).where(this), {"side": side, "side_fixed": fixed})
     crossed = [one for one in USABLE_SIDES if one in exposed and one != side]
     if not crossed or side not in USABLE_SIDES:
         return []

@@ -2,12 +2,12 @@
 
 import hashlib
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, func, insert, select, update
 
 from lapdata.domain.errors import LapdataError
 from lapdata.domain.patients import Placement, name_key
@@ -61,10 +61,11 @@ def sync_frames(root: Path, images: Iterable[str]) -> None:
         sync_folder(root / folder)
 
 
-def frames_showing(connection: Connection, still: Still) -> list[AnyRow]:
-    """The frames with exactly this picture; those of the same name first."""
-    same = select(frames).where(frames.c.sha256 == still.sha256)
-    return list(connection.execute(same.order_by(frames.c.source != still.source, frames.c.id)))
+def frame_showing(connection: Connection, still: Still, patient_id: int | None) -> AnyRow | None:
+    """A frame with exactly this picture: this patient's if there is one."""
+    same = select(frames).where(frames.c.sha256 == still.sha256).limit(1)
+    theirs = connection.execute(same.where(frames.c.patient_id == patient_id)).first()
+    return theirs or connection.execute(same).first()
 
 
 class StillBatch:
@@ -73,17 +74,48 @@ class StillBatch:
     def __init__(self, chosen_by: str) -> None:
         self._chosen_by = chosen_by
         self._claimed: set[str] = set()
+        # By picture, patient and name, and read once: thousands of black frames are one picture.
+        self._unclaimed: dict[str, dict[int, dict[str, list[AnyRow]]]] = {}
 
-    def claim(self, candidates: Iterable[AnyRow]) -> AnyRow | None:
-        frame = next((row for row in candidates if row.id not in self._claimed), None)
-        if frame is not None:
-            self._claimed.add(frame.id)
-        return frame
+    def claim_id(self, frame_id: str) -> bool:
+        """Whether no other file had this frame."""
+        is_free = frame_id not in self._claimed
+        self._claimed.add(frame_id)
+        return is_free
+
+    def claim(
+        self,
+        connection: Connection,
+        still: Still,
+        owners: Collection[int | None] | None,
+        *,
+        any_name: bool = True,
+    ) -> AnyRow | None:
+        """A frame with this picture, of these patients or of anybody; one of its name first."""
+        if still.sha256 not in self._unclaimed:
+            found = self._unclaimed[still.sha256] = {}
+            same = select(frames).where(frames.c.sha256 == still.sha256)
+            for row in connection.execute(same.order_by(frames.c.id.desc())):
+                found.setdefault(row.patient_id, {}).setdefault(row.source, []).append(row)
+        by_owner = self._unclaimed[still.sha256]
+        theirs = [names for owner, names in by_owner.items() if owners is None or owner in owners]
+        choices = [(names, still.source) for names in theirs if still.source in names]
+        if any_name:
+            choices += [(names, next(reversed(names))) for names in theirs if names]
+        if not choices:
+            return None
+        names, name = choices[0]
+        frame = names[name].pop()
+        if not names[name]:
+            del names[name]
+        if self.claim_id(frame.id):
+            return frame
+        return self.claim(connection, still, owners, any_name=any_name)
 
     def add(
         self, connection: Connection, still: Still, patient_id: int, placement: Placement
     ) -> str:
-        twins = len(frames_showing(connection, still))
+        twins = connection.scalar(select(func.count()).where(frames.c.sha256 == still.sha256))
         frame_id = hashlib.sha256(f"{still.sha256}/{twins}".encode()).hexdigest()[:16]
         row = {
             "id": frame_id,

@@ -152,3 +152,44 @@ def test_a_class_renamed_or_added_while_a_pack_is_out(workspace):
     turn(workspace, "auditor1", "approve")
     release = json.loads((workspace.export(split="none").folder / "release.json").read_text())
     assert [item["name"] for item in release["classes"]][1:] == ["Glissonean pedicle", "vein"]
+
+
+def test_a_leaver_s_pack_is_kept_aside(workspace):
+    folder = workspace.pack("annotator1").folder
+    edit(folder, shapes=[TRIANGLE])
+    workspace.remove_person("annotator1")
+    assert "kept aside" in workspace.import_annotations(folder, by="annotator1").problems[0].cause
+    workspace.resolve(workspace.aside()[0].id, take=True)
+    assert state(workspace) == "in_review"
+
+
+def test_a_file_drawn_afresh_in_a_pack_is_kept_aside(workspace):
+    folder = workspace.pack("annotator1").folder
+    content = json.loads(first_file(folder).read_text())
+    del content["lapdata"]
+    first_file(folder).write_text(json.dumps(content | {"shapes": [TRIANGLE], "flags": {}}))
+    assert "kept aside" in workspace.import_annotations(folder, by="annotator1").problems[0].cause
+    assert state(workspace) == "annotating"
+    frame = workspace.resolve(workspace.aside()[0].id, take=True)
+    assert "hepatic vein" in [entry.detail for entry in workspace.log(frame).entries]
+
+
+def test_a_correction_with_no_verdict_is_named(workspace):
+    turn(workspace, "annotator1", shapes=[TRIANGLE])
+    _, result = turn(workspace, "reviewer1", shapes=[TRIANGLE | {"label": "glissonean pedicle"}])
+    assert (result.unanswered, result.problems, state(workspace)) == (1, [], "in_review")
+    assert "no verdict" in result.notes[0]
+
+
+def test_a_reviewer_s_shapes_taken_from_aside_are_no_search_for_a_new_class(workspace):
+    turn(workspace, "annotator1", shapes=[TRIANGLE])
+    workspace.add_class("bile duct")
+    late = workspace.pack("reviewer1").folder
+    turn(workspace, "reviewer1", "approve")
+    edit(late, "approve", shapes=[TRIANGLE, TRIANGLE | {"label": "__ignore__"}])
+    workspace.import_annotations(late, by="reviewer1")
+    frame = workspace.resolve(workspace.aside()[0].id, take=True)
+    workspace.approve([frame], by="reviewer1")
+    workspace.approve([frame], by="auditor1")
+    release = json.loads((workspace.export(split="none").folder / "release.json").read_text())
+    assert "bile duct" not in [item["name"] for item in release["classes"]]
