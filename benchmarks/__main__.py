@@ -1,5 +1,6 @@
 """Print each speed beside its peer's: `python -m benchmarks [NAME...]`, on a quiet machine."""
 
+import compileall
 import os
 import platform
 import sys
@@ -14,6 +15,9 @@ NAMES = ("ingest", "convert", "score", "inference", "sync")
 if "LAPDATA_TEST_DATA" not in os.environ:
     sys.exit("set LAPDATA_TEST_DATA to the folder of real data")
 data = Path(os.environ["LAPDATA_TEST_DATA"]).resolve()
+
+# As pip does for the peers. An editable install may have no bytecode.
+compileall.compile_dir(Path(__file__).parent.parent / "lapdata", quiet=1)
 
 print(f"{core_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
 print("| job | peer | peer, s | lapdata, s | ratio | target |\n|---|---|---|---|---|---|")
