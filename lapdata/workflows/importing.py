@@ -27,7 +27,7 @@ from lapdata.workflows.desk import Desk, Origin, open_desk
 from lapdata.workflows.intake import Intake, require_text
 from lapdata.workflows.links import Leak
 from lapdata.workflows.packs import PACK_KEY, frame_in_name, read_answer
-from lapdata.workflows.patients import PatientInfo, move_frames
+from lapdata.workflows.patients import PatientInfo
 from lapdata.workflows.placing import Placer
 from lapdata.workflows.stills import (
     Still,
@@ -38,6 +38,7 @@ from lapdata.workflows.stills import (
 )
 
 _BATCH = 200
+_ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".gz", ".tgz")
 _NO_PATIENT = "import never guesses patients; give --patients CSV or --patient-pattern REGEX"
 
 
@@ -89,6 +90,8 @@ def import_annotations(
         raise UsageError("give either --by or --approved: a person's work goes through review")
     if not path.exists():
         raise UsageError(f"{path}: there is no such file or folder")
+    if path.is_file() and path.suffix.lower() in _ARCHIVES:
+        raise UsageError(f"{path}: is an archive; unpack it, and import the folder")
     with store.reading() as connection:
         person = None if by is None else find_person(connection, by, or_left=True)
     format = format or recognise(path)
@@ -232,7 +235,7 @@ class _Importer:
             return desk.frame(self._stills.add(connection, still, patient_id, read.placement)), True
         self._moved_from[patient_id].add(known.patient_id)
         reposition(connection, known, read.placement)
-        self.intake.leaks += move_frames(connection, frames.c.id == known.id, patient_id)
+        self.intake.correct(connection, known.id, known.patient_id, patient_id)
         return desk.frame(known.id), False
 
     def _is_known(self, desk: Desk, frame: AnyRow, annotation: Annotation) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,6 +72,14 @@ def ingest(
         except InputError as error:
             intake.problems.append(Problem(str(file), str(error)))
     intake.notes += placer.unused_rows()
+    loose = Counter(v.path.parent for v in videos if roots[v.path] == v.path.parent)
+    if not placer.given and len(set(roots.values())) > 1:
+        intake.notes += [
+            f"{folder}: its {number} videos are taken as {number} patients; if they are one, "
+            "join them with `lapdata patients move`"
+            for folder, number in loose.items()
+            if number > 1
+        ]
 
     batch = VideoBatch(store, intake, fps, exact)
     needed = batch.plan(videos, progress) + sum(still.path.stat().st_size for still in stills)

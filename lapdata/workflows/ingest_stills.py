@@ -1,6 +1,7 @@
 """Ingesting folders of stills."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import groupby
 
 from sqlalchemy import Connection
@@ -8,10 +9,9 @@ from sqlalchemy import Connection
 from lapdata.domain.errors import InputError, Problem
 from lapdata.domain.progress import Progress
 from lapdata.store.store import Store
-from lapdata.store.tables import frames
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.intake import Intake, SourceFile
-from lapdata.workflows.patients import find_patient, move_frames
+from lapdata.workflows.patients import find_patient
 from lapdata.workflows.stills import (
     Still,
     StillBatch,
@@ -65,7 +65,9 @@ def _add(
     """Add a still unless it is known, and return whose it is."""
     placement = file.placement
     if placement.guessed:
-        named_id = find_patient(connection, placement.patient)
+        named_id = None
+        with suppress(InputError):  # A name that fits two centres matters only for a new still.
+            named_id = find_patient(connection, placement.patient)
     else:
         named_id = intake.patient(connection, placement)
     others = None if still.informative else copied_from
@@ -83,7 +85,7 @@ def _add(
     copied_from.add(known.patient_id)
     if not is_copy and not placement.guessed and named_id is not None:
         reposition(connection, known, placement)
-        intake.leaks += move_frames(connection, frames.c.id == known.id, named_id)
+        intake.correct(connection, known.id, known.patient_id, named_id)
         return named_id
     if is_copy or named_id is None:
         intake.copies.append((known.id, placement))

@@ -18,7 +18,6 @@ from lapdata.video.probe import VideoInfo, probe_video
 from lapdata.video.sampling import SampledVideo, SampleRequest, estimate_bytes, sample_videos
 from lapdata.workflows.intake import Intake, SourceFile
 from lapdata.workflows.links import keeping_links
-from lapdata.workflows.patients import move_frames
 from lapdata.workflows.stills import sync_frames
 
 
@@ -120,7 +119,7 @@ class VideoBatch:
             if not placement.guessed:
                 named_id = intake.patient(connection, placement)
                 if not is_copy:
-                    intake.leaks += move_frames(connection, frames.c.video_id == known.id, named_id)
+                    intake.correct(connection, known.id, owner_id, named_id)
                     owner_id = named_id
             elif not is_copy and was.parent.name != now.parent.name:
                 intake.notes.append(

@@ -1,7 +1,7 @@
 """What `ingest` and `import` keep track of, and report, about patients and files."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from lapdata.workflows.patients import (
     describe_patients,
     find_patient,
     is_footage,
+    move_frames,
     record_patient,
 )
 
@@ -39,6 +40,7 @@ class Intake:
     patient_ids: set[int] = field(default_factory=set)
     copies: list[tuple[str, Placement]] = field(default_factory=list)
     sides_asked: dict[int, Side] = field(default_factory=dict)
+    moves: set[tuple[int, int]] = field(default_factory=set)
     leaks: list[Leak] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -60,10 +62,16 @@ class Intake:
             self.sides_asked[patient_id] = placement.side
         return patient_id
 
+    def correct(self, connection: Connection, key: str, old_id: int, new_id: int) -> None:
+        """Give a known video or still to the patient who is named for it now."""
+        if old_id != new_id:
+            self.leaks += move_frames(connection, is_footage(key), new_id)
+            self.moves.add((old_id, new_id))
+
     def finish(self, connection: Connection) -> list[PatientInfo]:
         """Link patients who turned out to share a file, and describe those of this batch."""
         for key, placement in dict.fromkeys(self.copies):
-            with self.attempt(connection, placement.patient):
+            with suppress(InputError):  # Only a guessed name can fit two centres.
                 other_id = find_patient(connection, placement.patient, placement.centre)
                 if other_id is not None:
                     # Looked up last, as this batch may have corrected it.
@@ -79,5 +87,11 @@ class Intake:
             if (patient := described.get(key))
             and side != patient.split == Side.EXCLUDED
             and not patient.split_reason
+        ]
+        self.notes += [
+            f'footage of "{described[old].name}" now belongs to "{described[new].name}"; '
+            "if they are one patient, join them with `lapdata patients move`"
+            for old, new in sorted(self.moves)
+            if old in described and new in described
         ]
         return [patient for key, patient in described.items() if key in self.patient_ids]

@@ -153,3 +153,25 @@ def test_a_name_that_is_not_utf8_is_named_and_the_rest_go_in(cli, videos, tmp_pa
         file.rename(file.with_stem(os.fsdecode(b"a_\xfc")))
     result = cli("import", data, "--patient-pattern", "^(a)_", "--json", status=1).json
     assert result["taken"] == 1 and "rename it" in result["problems"][0]["cause"]
+
+
+def test_footage_that_a_later_import_takes_from_a_patient_is_named(tmp_path):
+    workspace = approved_workspace(tmp_path, {"a": "", "b": ""})
+    rows = table(tmp_path, "a_0,a", "a_1,c", "b_0,renamed", "b_1,renamed")
+    (note,) = workspace.import_annotations(tmp_path / "data", patients=rows).notes
+    assert note.startswith('footage of "a" now belongs to "c"')
+
+
+def test_a_rerun_without_the_csv_needs_no_centre(workspace, videos):
+    write_dataset(videos / "1", {"a": "", "b": ""}, frames=1)
+    shutil.rmtree(videos / "1/masks")
+    (rows := videos / "table.csv").write_text("file,patient,centre\na_0,1,A\nb_0,1,B")
+    workspace.ingest(videos, patients=rows)
+    again = workspace.ingest(videos)
+    assert (again.files_known, again.frames_added, again.problems) == (2, 0, [])
+
+
+def test_patients_folders_given_one_by_one_get_a_warning(workspace, videos):
+    film(videos, "case1/start.mp4", "case1/end.mp4", "case2/all.mp4")
+    (note,) = workspace.ingest([videos / "case1", videos / "case2"]).notes
+    assert "case1: its 2 videos are taken as 2 patients" in note

@@ -193,3 +193,9 @@ def test_a_reviewer_s_shapes_taken_from_aside_are_no_search_for_a_new_class(work
     workspace.approve([frame], by="auditor1")
     release = json.loads((workspace.export(split="none").folder / "release.json").read_text())
     assert "bile duct" not in [item["name"] for item in release["classes"]]
+
+
+def test_a_zipped_pack_says_to_unpack_it(workspace, tmp_path):
+    archive = shutil.make_archive(tmp_path / "back", "zip", workspace.pack("annotator1").folder)
+    with pytest.raises(UsageError, match="unpack it"):
+        workspace.import_annotations(archive, by="annotator1")
