@@ -77,11 +77,11 @@ class Browsing:
         progress: Progress,
     ) -> None:
         self.url = app.url
-        self.run = run and run.name
+        self.run = run.name if run else None
         self.notes: list[str] = []
         self.left_out = 0
         self._store, self._app, self._run, self._unlabelled = store, app, run, unlabelled
-        self._maps = run and RunMaps(store, run, device, self.notes)
+        self._maps = RunMaps(store, run, device, self.notes) if run else None
         self._stamp: tuple[int, int] | None = None
         self._layout: Layout | None = None
         self._shown: dict[str, ShownFrame] = {}

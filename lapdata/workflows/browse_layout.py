@@ -96,7 +96,7 @@ class Presentation:
             Field("errors", "mask", "maps", "Stripes where the two differ.", True, _ERRORS),
             Field("prediction_filled", "mask", "maps", "The run's mask.", False, self._predicted),
             truth,
-            Field("uncertainty", "heatmap", "maps", "Brighter where the run is less sure.", True),
+            Field("uncertainty", "heatmap", "maps", "Dots, larger where it is less sure.", True),
         ]
         by_class = [
             Field(f"{metric}_{suffix}", "number", f"{metric} by class", f"{title} of {name}.")

@@ -126,13 +126,13 @@ class RunMaps:
         """Those of a frame that the run `has`, with its errors if there is a truth."""
         try:
             doubt = Doubt.model_validate_json(self._file(frame, "doubt.json").read_bytes())
-            kinds = ("outline.png", "prediction.png", "uncertainty.png")
-            outline, prediction, heat = (self._file(frame, kind) for kind in kinds)
+            kinds = ("outline.png", "prediction.png", "dots.png")
+            outline, prediction, dots = (self._file(frame, kind) for kind in kinds)
             errors, comparison = self._compared(truth) if truth else (None, None)
         except (InputError, ValidationError) as error:
             forget_maps(self._store, frame)
             raise InputError("its maps were damaged; the next browse makes them again") from error
-        return Maps(outline, prediction, heat, doubt.mean, errors, comparison)
+        return Maps(outline, prediction, dots, doubt.mean, errors, comparison)
 
     def _file(self, frame: str, kind: str) -> Path:
         return _folder_of(self._store, frame) / f"{self._run_key}-{kind}"
@@ -140,7 +140,7 @@ class RunMaps:
     def _keep(self, frame: str, mask: Mask, unsure: NDArray[np.float32]) -> str:
         enlarged = np.asarray(cv2.resize(unsure, mask.shape[::-1]), np.float32)
         heat = np.where(enlarged < SURE, 0, np.round(enlarged * 100)).astype(np.uint8)
-        drawn = {"prediction": mask, "outline": _outline(mask), "uncertainty": heat}
+        drawn = {"prediction": mask, "outline": _outline(mask), "heat": heat, "dots": _dotted(heat)}
         for kind, values in drawn.items():
             write_whole(self._file(frame, f"{kind}.png"), encode_mask(values), sync=False)
         # Written last, it marks the maps as complete.
@@ -153,7 +153,7 @@ class RunMaps:
         errors, scores = (self._file(truth.frame, f"{key}-errors.{end}") for end in ("png", "json"))
         if not scores.exists():
             predicted = read_mask(self._file(truth.frame, "prediction.png"))
-            heat = read_mask(self._file(truth.frame, "uncertainty.png"))
+            heat = read_mask(self._file(truth.frame, "heat.png"))
             judged = self._judge.mask(truth, predicted)
             wrong = _errors(judged)
             comparison = _comparison(judged, int(np.count_nonzero(wrong[heat == 0])))
@@ -205,6 +205,17 @@ def _outline(mask: Mask) -> Mask:
     side = 2 * _line_width(mask) + 1
     rim = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((side, side), np.uint8))
     return np.where(rim > 0, mask, np.uint8(BACKGROUND))
+
+
+def _dotted(heat: Mask) -> Mask:
+    """Dots that grow with the heat. A smooth haze would hide the tissue and pass for smoke."""
+    period = max(5, 2 * _line_width(heat) + 1)
+    offsets = np.linspace(-1, 1, period) ** 2
+    # The heat, in per cent, from which each pixel of a cell is part of its dot.
+    cell = (100 * SURE + 70 * np.add.outer(offsets, offsets)).astype(np.uint8)
+    height, width = heat.shape
+    needed = np.tile(cell, (height // period + 1, width // period + 1))[:height, :width]
+    return np.where(heat >= needed, heat, np.uint8(0))
 
 
 def _hatched(errors: Mask) -> Mask:

@@ -114,7 +114,7 @@ def test_the_error_map_tells_the_kind_of_mistake(workspace):
         assert np.bincount(errors[errors > 0]).argmax() == error
         assert not errors[truth == predicted].any()
     heat = read_mask(workspace.root / shown["c_1"]["uncertainty"])
-    assert heat[10, 170] > 90
+    assert heat[5:15, 165:175].max() > 90
     assert not heat[40:].any()
 
 

@@ -12,7 +12,7 @@ from lapdata.integrations.fiftyone.layout import DATASET, KEY, Field, Layout, Sa
 
 _DIGEST = "lapdata_digest"
 _OPACITY = 0.55
-_HEAT_RANGE = [-60, 100]  # Skips the dark end of the grey scale, which would read as shadow.
+_HEAT_RANGE = [-300, 100]  # Keeps to the light end of the grey scale, which shows on tissue.
 
 _TYPES: dict[str, dict[str, Any]] = {
     "text": {"ftype": fo.StringField},

@@ -1,5 +1,6 @@
 """The real App and database. The tests share one workspace, and each has frames of its own."""
 
+import base64
 import os
 import shutil
 import signal
@@ -58,13 +59,20 @@ def wait_until(condition, seconds=90):
         time.sleep(0.3)
 
 
-def pixels_like(screenshot, *layers):
+def tiles_of(page):
+    """The grid's pictures as they are drawn, without the words on them."""
+    canvases = page.locator("[data-cy=looker] canvas")
+    links = canvases.evaluate_all("all => all.map(canvas => canvas.toDataURL())")
+    pngs = filter(None, (base64.b64decode(link.split(",")[1]) for link in links))
+    return [cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR_RGB) for png in pngs]
+
+
+def pixels_like(tiles, *layers):
     """How many pixels look like these colours, laid in turn over the first at the App's opacity."""
     expected = np.array(layers[0], float)
     for colour in layers[1:]:
         expected += 0.55 * (np.frombuffer(bytes.fromhex(colour[1:]), np.uint8) - expected)
-    picture = cv2.imdecode(np.frombuffer(screenshot, np.uint8), cv2.IMREAD_COLOR_RGB)
-    return int((np.abs(picture - expected).max(-1) < 10).sum())
+    return sum(int((np.abs(tile - expected).max(-1) < 10).sum()) for tile in tiles)
 
 
 class TestOpenApp:
@@ -123,19 +131,20 @@ class TestOpenApp:
         page.set_default_timeout(90_000)
         page.goto(f"{browsing.url}?view=worst-frames")
         page.get_by_text("Dismiss").click()
-        grid = page.locator("[data-cy=fo-grid]")
 
         def missing():
-            screenshot = grid.screenshot()
-            return [name for name, layers in drawn.items() if pixels_like(screenshot, *layers) < 80]
+            tiles = tiles_of(page)
+            return [name for name, layers in drawn.items() if pixels_like(tiles, *layers) < 80]
 
         with suppress(AssertionError):
             wait_until(lambda: not missing(), 60)
         assert not missing()
 
         page.goto(f"{browsing.url}?view=missed-structures")
-        # This view's one frame has no doubt, which shows that the page's own greys do not count.
-        wait_until(lambda: {"truth of class 1", "uncertainty"} & set(missing()) == {"uncertainty"})
+        # This view's one frame lacks these, which shows that nothing else passes for them.
+        with suppress(AssertionError):
+            wait_until(lambda: len(missing()) == 3, 30)
+        assert missing() == ["truth of class 2", "false positive", "uncertainty"]
         page.click("[data-cy=action-tag-sample-labels]")
         page.click("[data-cy=tagger-switch-sample]")
         page.fill("[data-cy=sample-tag-input]", "relabel")
