@@ -32,7 +32,7 @@ def init(
 
     made = Workspace.init(workspace or ".", preset=preset, classes=classes, encoding=encoding)
     names = made.classes().names
-    say(f"Made a workspace in {made.root} with the classes: {', '.join(names)}")
+    say(f"{made.root} is a workspace with the classes: {', '.join(names)}")
     suggest("lapdata ingest VIDEOS")
 
 

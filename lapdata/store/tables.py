@@ -98,6 +98,7 @@ frames = Table(
     _required("patient_id", ForeignKey("patients.id")),
     Column("video_id", ForeignKey("videos.id"), index=True),
     _required("source", Text),
+    Column("source_path", Text),  # Of a still: it tells a copy from a corrected patient.
     _required("sequence", Text),  # The frames of one video share it. Empty for a lone still.
     Column("time_s", Float),
     _required("image", Text),

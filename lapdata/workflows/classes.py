@@ -3,7 +3,7 @@
 import re
 from dataclasses import asdict, replace
 
-from sqlalchemy import insert, update
+from sqlalchemy import delete, insert, select, update
 
 from lapdata.domain.classes import ClassSet, LabelClass, default_colour, label_key
 from lapdata.domain.errors import UsageError
@@ -39,6 +39,18 @@ def rename_class(store: Store, old: str, new: str) -> LabelClass:
         this = tables.classes.c.id == class_id
         connection.execute(update(tables.classes).where(this), asdict(after))
     return after
+
+
+def replace_classes(store: Store, classes: ClassSet) -> None:
+    with store.writing() as connection:
+        for using in (tables.assignments, tables.revisions):
+            if connection.execute(select(using.c.id).limit(1)).first():
+                raise UsageError(
+                    f"{store.root} is already a workspace, and its classes are in use; "
+                    "`lapdata classes` adds and renames them"
+                )
+        connection.execute(delete(tables.classes))
+        connection.execute(insert(tables.classes), [asdict(item) for item in classes])
 
 
 def _tidy(name: str) -> str:

@@ -150,7 +150,11 @@ def _locate(store: Store, placer: Placer, root: Path, file: AnnotatedImage) -> _
         require_text(placement.patient, file.name)
         if file.image is None:
             raise InputError(f'its picture "{file.name}" was not found')
-        return _Read(slim, None, store_still(store.root, file.image, file.name), placement)
+        if isinstance(file.image, Path):
+            still = store_still(store.root, file.image, file.name)
+        else:
+            still = store_still(store.root, file.source, file.name, file.image)
+        return _Read(slim, None, still, placement)
     except InputError as error:
         return Problem(file.title, str(error))
 
@@ -228,9 +232,9 @@ class _Importer:
         patient_id = self.intake.patient(connection, read.placement)
         known = self._stills.claim(connection, still, [patient_id])
         if known is None:
-            # The same still of the same name under another patient is a corrected CSV.
+            # The same file under another patient is a corrected CSV.
             others = None if still.informative else self._moved_from[patient_id]
-            known = self._stills.claim(connection, still, others, any_name=False)
+            known = self._stills.claim(connection, still, others, copies=False)
         if known is None:
             return desk.frame(self._stills.add(connection, still, patient_id, read.placement)), True
         self._moved_from[patient_id].add(known.patient_id)

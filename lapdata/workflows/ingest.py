@@ -59,8 +59,10 @@ def ingest(
     if not (fps > 0 and math.isfinite(fps)):
         raise UsageError("--fps must be more than 0")
     intake = Intake()
-    listed = [paths] if isinstance(paths, Path | str) else paths
-    roots = dict(found for path in listed for found in _find(store, Path(path), intake))
+    listed = [Path(path) for path in ([paths] if isinstance(paths, Path | str) else paths)]
+    roots = dict(found for path in listed for found in _find(store, path, intake))
+    if parent := _expanded_parent(listed):
+        roots = {file: parent if root.parent == parent else root for file, root in roots.items()}
     placer = Placer(patients, patient_pattern, encoding or store.settings.encoding, roots)
     videos: list[SourceFile] = []
     stills: list[SourceFile] = []
@@ -100,6 +102,16 @@ def ingest(
 
 def _is_still(file: Path) -> bool:
     return file.suffix.lower() in IMAGE_SUFFIXES
+
+
+def _expanded_parent(listed: list[Path]) -> Path | None:
+    """The folder whose sub-folders these all are, as when a shell expands `videos/*`."""
+    folders = {path.absolute() for path in listed if path.is_dir()}
+    if len(folders) < 2:
+        return None
+    parent = min(folders).parent
+    inside = {path for path in parent.iterdir() if path.is_dir() and not path.name.startswith(".")}
+    return Path(os.path.normpath(parent)) if folders == inside else None
 
 
 def _guess(root: Path, file: Path) -> Placement:

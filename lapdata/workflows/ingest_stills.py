@@ -72,7 +72,7 @@ def _add(
         named_id = intake.patient(connection, placement)
     others = None if still.informative else copied_from
     known = batch.claim(connection, still, [named_id]) or batch.claim(connection, still, others)
-    is_copy = known is None or known.source != still.source or known.video_id is not None
+    is_copy = known is None or still.is_copy_of(known)
     if known is None and still.informative:
         known = frame_showing(connection, still, named_id)
     if known is None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection, func, insert, select, update
 
-from lapdata.domain.errors import LapdataError
+from lapdata.domain.errors import LapdataError, as_text
 from lapdata.domain.patients import Placement, name_key
 from lapdata.formats.images import clean_image
 from lapdata.store.tables import AnyRow, frames
@@ -25,6 +25,7 @@ class Still:
     """A picture that is stored, upright and without metadata. `image` is from the workspace."""
 
     source: str
+    source_path: str
     image: str
     sha256: str
     width: int
@@ -34,6 +35,12 @@ class Still:
     @property
     def informative(self) -> bool:
         return set(self.flags).isdisjoint(UNINFORMATIVE_FLAGS)
+
+    def is_copy_of(self, frame: AnyRow) -> bool:
+        """Whether the frame came from another file, rather than from this one before a move."""
+        if frame.source != self.source or frame.source_path is None:
+            return True
+        return frame.source_path != self.source_path and Path(frame.source_path).exists()
 
 
 def require_room(root: Path, needed: int) -> None:
@@ -45,14 +52,15 @@ def require_room(root: Path, needed: int) -> None:
         )
 
 
-def store_still(root: Path, source: Path | bytes, name: str) -> Still:
-    clean = clean_image(source)
+def store_still(root: Path, source: Path, name: str, embedded: bytes | None = None) -> Still:
+    clean = clean_image(source if embedded is None else embedded)
     sha256 = hashlib.sha256(clean.content).hexdigest()
     image = f"frames/stills/{sha256[:2]}/{sha256[:32]}{clean.suffix}"
     if not (root / image).exists():
         write_whole(root / image, clean.content)
     height, width = clean.picture.shape[:2]
-    return Still(name, image, sha256, width, height, picture_flags(clean.picture))
+    flags = picture_flags(clean.picture)
+    return Still(name, as_text(source.absolute()), image, sha256, width, height, flags)
 
 
 def sync_frames(root: Path, images: Iterable[str]) -> None:
@@ -89,9 +97,12 @@ class StillBatch:
         still: Still,
         owners: Collection[int | None] | None,
         *,
-        any_name: bool = True,
+        copies: bool = True,
     ) -> AnyRow | None:
-        """A frame with this picture, of these patients or of anybody; one of its name first."""
+        """A frame with this picture, of these patients or of anybody; one of its name first.
+
+        Without `copies`, only a frame that came from this very file.
+        """
         if still.sha256 not in self._unclaimed:
             found = self._unclaimed[still.sha256] = {}
             same = select(frames).where(frames.c.sha256 == still.sha256)
@@ -100,8 +111,10 @@ class StillBatch:
         by_owner = self._unclaimed[still.sha256]
         theirs = [names for owner, names in by_owner.items() if owners is None or owner in owners]
         choices = [(names, still.source) for names in theirs if still.source in names]
-        if any_name:
+        if copies:
             choices += [(names, next(reversed(names))) for names in theirs if names]
+        else:
+            choices = [one for one in choices if not still.is_copy_of(one[0][still.source][-1])]
         if not choices:
             return None
         names, name = choices[0]
@@ -110,7 +123,7 @@ class StillBatch:
             del names[name]
         if self.claim_id(frame.id):
             return frame
-        return self.claim(connection, still, owners, any_name=any_name)
+        return self.claim(connection, still, owners, copies=copies)
 
     def add(
         self, connection: Connection, still: Still, patient_id: int, placement: Placement
@@ -121,6 +134,7 @@ class StillBatch:
             "id": frame_id,
             "patient_id": patient_id,
             "source": still.source,
+            "source_path": still.source_path,
             "image": still.image,
             "sha256": still.sha256,
             "width": still.width,

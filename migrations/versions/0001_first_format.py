@@ -116,6 +116,7 @@ def upgrade() -> None:
         sa.Column("patient_id", sa.Integer(), nullable=False),
         sa.Column("video_id", sa.Text(), nullable=True),
         sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("source_path", sa.Text(), nullable=True),
         sa.Column("sequence", sa.Text(), nullable=False),
         sa.Column("time_s", sa.Float(), nullable=True),
         sa.Column("image", sa.Text(), nullable=False),

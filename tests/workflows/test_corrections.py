@@ -171,7 +171,8 @@ def test_a_rerun_without_the_csv_needs_no_centre(workspace, videos):
     assert (again.files_known, again.frames_added, again.problems) == (2, 0, [])
 
 
-def test_patients_folders_given_one_by_one_get_a_warning(workspace, videos):
+def test_some_patients_folders_given_one_by_one_get_a_warning(workspace, videos):
     film(videos, "case1/start.mp4", "case1/end.mp4", "case2/all.mp4")
+    (videos / "case3").mkdir()
     (note,) = workspace.ingest([videos / "case1", videos / "case2"]).notes
     assert "case1: its 2 videos are taken as 2 patients" in note

@@ -112,3 +112,10 @@ def test_endoscapes(real_data, tmp_path):
         mask = cv2.imread(str(exported.folder / frame.split / "masks" / f"{frame.id}.png"), 0)
         truth = Image.open(data / "masks" / Path(frame.source).with_suffix(".png"))
         assert np.array_equal(mask, truth)
+
+
+def test_a_copy_under_another_patient_links_them_and_takes_no_frame(workspace, data):
+    workspace.import_annotations(data, patient_pattern=r"^\d+")
+    copy = shutil.copytree(data, data.with_name("copy"))
+    (patient,) = workspace.import_annotations(copy, patient_pattern="(png)").patients
+    assert (patient.frames, len(patient.links), len(workspace.frames())) == (4, 2, 8)

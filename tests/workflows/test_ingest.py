@@ -166,3 +166,19 @@ def test_the_timeline_shows_names_as_text_and_no_held_frame(workspace, film):
     workspace.hold([workspace.frames()[1].id])
     page = workspace.segments().page.read_text()
     assert (page.count("<img"), page.count("no frame")) == (2, 1)
+
+
+def test_a_shell_s_star_gives_the_same_patients(workspace, film, tmp_path):
+    for name in ("case1/a.mp4", "case1/b.mp4", "case2/c.mp4", "alone.mp4"):
+        film(name)
+    workspace.ingest(sorted((tmp_path / "videos").iterdir()))
+    assert who(workspace) == {"alone": 3, "case1": 6, "case2": 3}
+
+
+def test_classes_can_be_chosen_after_ingest_until_they_are_used(workspace, film):
+    workspace.ingest(film("a.mp4"))
+    assert len(Workspace.init(workspace.root, preset="endoscapes").classes()) == 7
+    workspace.add_person("annotator1", "annotator")
+    workspace.assign()
+    with pytest.raises(LapdataError, match="in use"):
+        Workspace.init(workspace.root, preset="dsad")
