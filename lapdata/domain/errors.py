@@ -18,6 +18,10 @@ class InputError(LapdataError):
     """A file cannot be used as it is."""
 
 
+class WeightsError(InputError):
+    """Pretrained weights can be neither found nor fetched."""
+
+
 class ReviewError(LapdataError):
     """The review protocol does not allow this action now."""
 

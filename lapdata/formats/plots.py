@@ -84,6 +84,27 @@ def patient_spread(title: str, overall: Summary, patients: Iterable[Summary]) ->
     return _png(figure)
 
 
+def learning_curves(
+    title: str,
+    labels: Sequence[int],
+    curves: Mapping[str, tuple[Sequence[float], Sequence[float | None]]],
+) -> bytes:
+    """Each curve's means against the labelled frames, within a band of its deviations."""
+    figure = _figure(title, 7, 4.6)
+    axes = figure.subplots()
+    for name, (means, deviations) in curves.items():
+        (line,) = axes.plot(labels, means, "o-", label=name)
+        spread = np.array(deviations, float)
+        band = np.subtract(means, spread), np.add(means, spread)
+        axes.fill_between(labels, *band, color=line.get_color(), alpha=0.13, linewidth=0)
+    axes.set(xscale="log", xlabel="labelled frames", ylabel="mean of classes' pooled Dice")
+    axes.set_xticks(labels, map(str, labels))
+    axes.minorticks_off()
+    axes.grid(alpha=0.4)
+    axes.legend(loc="lower right", frameon=False)
+    return _png(figure)
+
+
 def _figure(title: str, width: float, height: float) -> Figure:
     figure = Figure((width, height), dpi=130, layout="constrained")
     figure.suptitle(title, parse_math=False)

@@ -10,7 +10,7 @@ from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from lapdata.domain.errors import InputError, UsageError
+from lapdata.domain.errors import InputError, UsageError, WeightsError
 
 STRIDES = (4, 8, 16, 32)
 _WEIGHTS_FILE = "model.safetensors"
@@ -21,7 +21,7 @@ def pretrained_file(repository: str, weights: Path | None) -> Path:
     if weights is not None:
         file = weights / repository / _WEIGHTS_FILE
         if not file.is_file():
-            raise InputError(
+            raise WeightsError(
                 f"{file} is missing; where there is internet, fetch it with "
                 f"`hf download {repository} {_WEIGHTS_FILE} --local-dir {file.parent}`"
             )
@@ -29,10 +29,10 @@ def pretrained_file(repository: str, weights: Path | None) -> Path:
     try:
         return Path(hf_hub_download(repository, _WEIGHTS_FILE))
     except Exception as error:  # The hub passes on its HTTP client's errors, which share no base.
-        raise InputError(
+        raise WeightsError(
             f"the pretrained weights {repository} cannot be fetched from the Hugging Face hub "
             f"({type(error).__name__}). Put them in FOLDER/{repository}/{_WEIGHTS_FILE} and set "
-            '`weights = "FOLDER"` in lapdata.toml, or use a recipe with `pretrained = false`'
+            '`weights = "FOLDER"` in lapdata.toml'
         ) from error
 
 
@@ -61,7 +61,10 @@ class Backbone(nn.Module):
         source = timm.models.get_pretrained_cfg(self._name)
         if source is None or not source.hf_hub_id:
             raise UsageError(f'timm has no weights for "{self._name}"; set `pretrained = false`')
-        file = pretrained_file(source.hf_hub_id, weights)
+        try:
+            file = pretrained_file(source.hf_hub_id, weights)
+        except WeightsError as error:
+            raise WeightsError(f"{error}, or use a recipe with `pretrained = false`") from error
         load = partial(
             timm.create_model,
             self._name,

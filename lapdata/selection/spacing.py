@@ -60,9 +60,7 @@ def evenly_by_patient(lineup: Lineup, count: int, turns: NDArray[np.float64]) ->
     had = np.bincount(lineup.patients, lineup.taken)[patients]
     served = np.zeros(len(lineup.free), bool)
     served[free[np.lexsort((turns[free], had + _ranks(patients)))[:count]]] = True
-    chosen = (
-        own.start + evenly(lineup[own], int(served[own].sum())) for own in lineup.stretches()
-    )
+    chosen = (own.start + evenly(lineup[own], int(served[own].sum())) for own in lineup.stretches())
     return np.concatenate([free[:0], *chosen])
 
 
@@ -95,7 +93,7 @@ def _ranks(groups: NDArray[np.intp]) -> NDArray[np.intp]:
 
 
 def _halving_order(count: int) -> NDArray[np.intp]:
-    """For each of `count` places, its turn: the middle, then the quarters, the eighths and so on."""
+    """For each of `count` places, its turn: the middle, the quarters, the eighths and so on."""
     bits = count.bit_length() + 1
     turns = np.arange(1, 2**bits)
     mirrored = sum(((turns >> bit) & 1) << (bits - 1 - bit) for bit in range(bits))

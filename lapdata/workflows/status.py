@@ -7,9 +7,11 @@ from sqlalchemy import ColumnElement, FromClause, func, select, true
 from lapdata.domain.review import STATE_OF_TIER, State, Tier
 from lapdata.store.gate import PASSES_GATE
 from lapdata.store.reviews import read_team
+from lapdata.store.selections import any_selected
 from lapdata.store.store import Store
 from lapdata.store.tables import answers, assignments, frames, releases, revisions, runs, videos
 from lapdata.workflows.answers import IS_ASIDE
+from lapdata.workflows.assigning import next_to_annotate
 from lapdata.workflows.desk import IS_OPEN
 from lapdata.workflows.pace import Pace, ProposalUse, RecentWork, hours_left, proposal_use
 
@@ -26,6 +28,7 @@ class Queue:
 class Status:
     """`unusable` frames are among the approved ones, and `held` frames among those of any state.
 
+    `selected` counts selected frames that wait to be handed out: None if none was ever selected.
     `hours_left` is for the frames that have been begun, and `hours_left_in_all` for every frame.
     """
 
@@ -36,6 +39,7 @@ class Status:
     states: dict[State, int]
     held: int
     unusable: int
+    selected: int | None
     queues: list[Queue]
     tiers: dict[Tier, Pace]
     proposals: list[ProposalUse]
@@ -77,6 +81,11 @@ def status(store: Store) -> Status:
             unusable=count(
                 latest, revisions.c.unusable == true(), frames.c.state == State.APPROVED
             ),
+            selected=(
+                count(frames, next_to_annotate(connection), PASSES_GATE)
+                if any_selected(connection)
+                else None
+            ),
             queues=[
                 Queue(
                     person.name, tier, waiting.get((person.id, tier), 0), work.pace(tier, person.id)
@@ -93,10 +102,10 @@ def status(store: Store) -> Status:
             runs=count(runs, runs.c.finished_at.is_not(None)),
             releases=count(releases),
         )
-    return replace(found, next_step=_next_step(found))
+    return replace(found, next_step=_next_step(found, protocol.batch))
 
 
-def _next_step(found: Status) -> str:
+def _next_step(found: Status, batch: int) -> str:
     approved = found.states[State.APPROVED]
     if not found.frames:
         return "lapdata ingest VIDEOS"
@@ -111,4 +120,10 @@ def _next_step(found: Status) -> str:
     longest = max(found.queues, key=lambda queue: queue.waiting)
     if longest.waiting:
         return f'lapdata review serve, or lapdata review pack "{longest.person}"'
+    unlabelled = found.states[State.UNLABELLED]
+    # With no more frames than one batch, there is nothing to choose.
+    needs_more = unlabelled > batch if found.selected is None else not found.selected
+    if needs_more and approved + unlabelled == found.frames:
+        first = "lapdata train --model quick, then " if approved else ""
+        return f"{first}lapdata select {batch}"
     return "lapdata review assign" + (", or lapdata train" if approved else "")

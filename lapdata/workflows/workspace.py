@@ -11,7 +11,7 @@ from lapdata.store.store import Store, find_root
 from lapdata.workflows.answers import aside, resolve
 from lapdata.workflows.assigning import assign
 from lapdata.workflows.browse import browse
-from lapdata.workflows.classes import add_class, rename_class
+from lapdata.workflows.classes import add_class, rename_class, replace_classes
 from lapdata.workflows.evaluate import evaluate
 from lapdata.workflows.export import export
 from lapdata.workflows.holds import hold, release
@@ -27,7 +27,9 @@ from lapdata.workflows.propagate import propagate
 from lapdata.workflows.run_tools import describe_runs, export_onnx
 from lapdata.workflows.runs import list_runs
 from lapdata.workflows.segments import segments
+from lapdata.workflows.select import select_frames
 from lapdata.workflows.serve import serve
+from lapdata.workflows.simulate import simulate
 from lapdata.workflows.status import status
 from lapdata.workflows.sync import sync, use_server
 from lapdata.workflows.team import add_person, remove_person, team
@@ -47,12 +49,20 @@ class Workspace(Store):
         classes: Path | str | None = None,
         encoding: str | None = None,
     ) -> Self:
-        """Make a workspace with a preset's classes (default: liver) or those of a file."""
+        """Make a workspace with a preset's classes (default: liver) or those of a file.
+
+        In a workspace where no class is in use yet, this replaces the classes.
+        """
         if preset is not None and classes is not None:
             raise UsageError("give either --preset or --classes, not both")
         if classes is not None:
-            return cls._create(Path(folder), read_class_list(Path(classes), encoding))
-        return cls._create(Path(folder), preset_classes(preset or DEFAULT_PRESET))
+            chosen = read_class_list(Path(classes), encoding)
+        else:
+            chosen = preset_classes(preset or DEFAULT_PRESET)
+        if (preset or classes) and (Path(folder) / SETTINGS_FILE).exists():
+            replace_classes(workspace := cls.open(folder), chosen)
+            return workspace
+        return cls._create(Path(folder), chosen)
 
     @classmethod
     def open_or_init(cls, folder: Path | str | None = None) -> Self:
@@ -78,6 +88,9 @@ class Workspace(Store):
     add_person = add_person
     remove_person = remove_person
     team = team
+
+    select = select_frames
+    simulate = simulate
 
     assign = assign
     pack = pack

@@ -1,0 +1,156 @@
+"""`select`: the frames that are most worth a surgeon's time."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from sqlalchemy import func, insert, select, update
+
+from lapdata.domain.errors import SplitError, UsageError, WeightsError, naming
+from lapdata.domain.patients import Side
+from lapdata.domain.progress import Progress, no_progress
+from lapdata.formats.images import read_picture
+from lapdata.selection.spacing import evenly_by_patient
+from lapdata.selection.strategies import DEFAULT_POOL, Choice, Strategy, choose
+from lapdata.store.reviews import among
+from lapdata.store.selections import SELECTED
+from lapdata.store.store import Store, now
+from lapdata.store.tables import AnyRow, events, frames
+from lapdata.system.durable import write_whole
+from lapdata.system.parallel import in_threads
+from lapdata.workflows.listing import FrameInfo, describe_frames
+from lapdata.workflows.runs import Run, find_run, list_runs
+from lapdata.workflows.select_pool import IS_FREE, Looking, lineup_of, read_rows
+from lapdata.workflows.splitting import fix_split
+
+SHEET_FILE = "selection.jpg"
+_MOST_ON_SHEET = 225
+_WITHOUT_WEIGHTS = 'To select with no weights, set `descriptor = "colours"` in lapdata.toml'
+_HELD_OUT = (Side.VAL, Side.TEST, Side.EXTERNAL)
+
+
+@dataclass(frozen=True, slots=True)
+class SelectResult:
+    """`frames` are fewer than were asked for if the rest are taken, blank or near-duplicates.
+
+    `left` counts the frames that could still be selected, and `sheet` is None with no frames.
+    """
+
+    frames: list[FrameInfo]
+    strategy: Strategy
+    run: str | None
+    left: int
+    sheet: Path | None
+
+
+def select_frames(
+    store: Store,
+    count: int,
+    *,
+    run: str | None = None,
+    strategy: str = Strategy.BALANCED,
+    seed: int = 0,
+    pool: int = DEFAULT_POOL,
+    device: str | None = None,
+    progress: Progress = no_progress,
+) -> SelectResult:
+    """Choose up to `count` new frames for `assign` to hand out. This fixes the split.
+
+    `run` is the latest finished one by default. No network sees more than `pool` candidates, or
+    four for each frame wanted. Held-out patients' frames are spaced evenly, whatever the strategy.
+    """
+    if count < 1 or pool < 1:
+        raise UsageError("the number of frames and --pool must be 1 or more")
+    if seed < 0:
+        raise UsageError("--seed must be 0 or more")
+    plan = Strategy.named(strategy, [s for s in Strategy if s is not Strategy.PATIENT_BY_PATIENT])
+    guide = _guiding_run(store, plan, run)
+    with suppress(SplitError):  # With too few patients for a split, all count as training ones.
+        fix_split(store)
+    with store.lock("select"):
+        with store.reading() as connection:
+            rows = read_rows(connection)
+            earlier = connection.scalar(select(func.count()).where(events.c.kind == SELECTED)) or 0
+        training = [row for row in rows if row.side not in _HELD_OUT]
+        held_out = [row for row in rows if row.side in _HELD_OUT]
+        share = _held_out_share(count, earlier, training, held_out)
+        looking = Looking(store, training, guide, max(pool, count), device, progress)
+        random = np.random.default_rng([seed, earlier])
+        lineup = lineup_of(training)
+        try:
+            picks = choose(plan, lineup, count - share, looking.evidence(), random, pool)
+        except WeightsError as error:
+            raise WeightsError(f"{error}. {_WITHOUT_WEIGHTS}") from error
+        reasons = {training[pick.place].id: pick.reason for pick in picks}
+        by_network = list(reasons) if looking.used_network else []
+        reasons |= {held_out[pick.place].id: pick.reason for pick in _evenly(held_out, share)}
+        chosen = _record(store, reasons, by_network)
+        sheet = _write_sheet(store, chosen) if chosen else None
+    left = sum(row.free for row in rows) - len(chosen)
+    return SelectResult(chosen, plan, guide.name if guide else None, left, sheet)
+
+
+def _guiding_run(store: Store, strategy: Strategy, name: str | None) -> Run | None:
+    if not strategy.uses_run:
+        if name is not None:
+            raise UsageError(f"the strategy {strategy} uses no run; leave out --run")
+        return None
+    may_go_without = name is None and strategy is Strategy.BALANCED
+    if may_go_without and not any(run.finished for run in list_runs(store)):
+        return None
+    return find_run(store, name)
+
+
+def _held_out_share(
+    count: int, earlier: int, training: Sequence[AnyRow], held_out: Sequence[AnyRow]
+) -> int:
+    """Their share of the patients, rounded over all selections so that small ones are fair too.
+
+    What one side lacks, the other makes up.
+    """
+    free = [Counter(row.patient_id for row in rows if row.free) for rows in (training, held_out)]
+    part = len(free[1]) / max(len(free[0]) + len(free[1]), 1)
+    share = round(part * (earlier + count)) - round(part * earlier)
+    return min(max(share, count - free[0].total()), free[1].total(), count)
+
+
+def _evenly(held_out: Sequence[AnyRow], count: int) -> list[Choice]:
+    # Sides take turns by their size, so that a few frames do not all go to one.
+    turn_of: dict[int, float] = {}
+    for side in _HELD_OUT:
+        theirs = sorted({row.patient_id for row in held_out if row.side == side})
+        turn_of |= {patient: (rank + 0.5) / len(theirs) for rank, patient in enumerate(theirs)}
+    turns = np.array([turn_of[row.patient_id] for row in held_out])
+    places = evenly_by_patient(lineup_of(held_out), count, turns)
+    return [Choice(place, "held-out patient: evenly spaced in time") for place in places.tolist()]
+
+
+def _record(store: Store, reasons: dict[str, str], by_network: Sequence[str]) -> list[FrameInfo]:
+    with store.writing() as connection:
+        # Some may have been held or handed out while the networks ran.
+        still_free = select(frames.c.id).where(among(frames.c.id, reasons), IS_FREE)
+        chosen = connection.scalars(still_free).all()
+        if chosen:
+            event = {"kind": SELECTED, "created_at": now()}
+            new = [event | {"frame_id": frame, "comment": reasons[frame]} for frame in chosen]
+            connection.execute(insert(events), new)
+        biased = among(frames.c.id, set(chosen).intersection(by_network))
+        connection.execute(update(frames).where(biased), {"chosen_by": "model"})
+        return describe_frames(store, connection, among(frames.c.id, chosen))
+
+
+def _write_sheet(store: Store, chosen: Sequence[FrameInfo]) -> Path:
+    from lapdata.formats.contact_sheet import Tile, encode_sheet, tile
+
+    def tile_of(frame: FrameInfo) -> Tile:
+        with naming(frame.image):
+            picture = read_picture(Path(frame.image))
+        title = "   ".join(filter(None, (frame.id[:8], frame.patient, frame.split, *frame.flags)))
+        return tile(picture, title, frame.reason or "")
+
+    shown = chosen[:: -(-len(chosen) // _MOST_ON_SHEET)]
+    write_whole(store.root / SHEET_FILE, encode_sheet(list(in_threads(tile_of, shown))), sync=False)
+    return store.root / SHEET_FILE

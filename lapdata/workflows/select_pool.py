@@ -1,0 +1,160 @@
+"""A workspace's frames as selection sees them, and what networks make of them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from hashlib import sha256
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+from sqlalchemy import Connection, select
+
+from lapdata.domain.arrays import Picture
+from lapdata.domain.merging import Merge
+from lapdata.domain.patients import Side
+from lapdata.domain.progress import Progress
+from lapdata.domain.review import State
+from lapdata.selection.colours import colour_layout
+from lapdata.selection.scores import Values, summarised
+from lapdata.selection.spacing import Lineup, Places
+from lapdata.selection.strategies import Evidence
+from lapdata.store.cache import Entry, FrameCache, Source
+from lapdata.store.gate import IN_SEGMENT, PASSES_GATE
+from lapdata.store.reviews import TIME_ORDER
+from lapdata.store.selections import IS_SELECTED
+from lapdata.store.store import Store
+from lapdata.store.tables import AnyRow, frames, patients
+from lapdata.workflows.assigning import IS_NEW
+from lapdata.workflows.runs import Run
+
+if TYPE_CHECKING:
+    from lapdata.models.encoder import FeatureCache
+    from lapdata.models.patch_head import PatchHead
+    from lapdata.models.predictor import Predictor
+
+IS_FREE = IS_NEW & PASSES_GATE & ~IS_SELECTED
+"""A frame that `select` may choose, if its patient is not excluded."""
+
+SAME_ABOVE = {"dinov2": 0.95, "colours": 0.98}
+"""For each descriptor, the cosine from which two frames are near-duplicates."""
+
+_IS_TAKEN = (frames.c.state != State.UNLABELLED) | frames.c.revision_id.is_not(None) | IS_SELECTED
+_NEIGHBOUR_SECONDS = 2.5
+_MOST_WITH_PATCHES = 4000
+"""Of a larger pool only embeddings are kept, since its patches would take gigabytes."""
+_SCORED_STRIDE = 4
+
+
+def read_rows(connection: Connection) -> Sequence[AnyRow]:
+    """Every frame in a segment that passes the gate, but for those of excluded patients."""
+    own = frames.c["id", "patient_id", "sequence", "time_s", "image", "sha256"]
+    query = select(*own, patients.c.side, IS_FREE.label("free"), _IS_TAKEN.label("taken"))
+    query = query.join_from(frames, patients).where(
+        PASSES_GATE, IN_SEGMENT | _IS_TAKEN, patients.c.side.is_distinct_from(Side.EXCLUDED)
+    )
+    return connection.execute(query.order_by(*TIME_ORDER)).all()
+
+
+def lineup_of(rows: Sequence[AnyRow]) -> Lineup:
+    return Lineup(
+        np.array([row.patient_id for row in rows], np.intp),
+        np.array([row.free for row in rows], bool),
+        np.array([row.taken for row in rows], bool),
+    )
+
+
+def next_frames(rows: Sequence[AnyRow]) -> Places:
+    """For each frame, the one that follows it closely in the same video, or else itself."""
+    follows = [
+        bool(row.sequence)
+        and (row.patient_id, row.sequence) == (after.patient_id, after.sequence)
+        and None not in (row.time_s, after.time_s)
+        and after.time_s - row.time_s <= _NEIGHBOUR_SECONDS
+        for row, after in pairwise(rows)
+    ]
+    return np.arange(len(rows)) + np.array([*follows, False][: len(rows)], np.intp)
+
+
+class Looking:
+    """Describes and scores frames, each once. It loads a network only when one is needed."""
+
+    def __init__(
+        self,
+        store: Store,
+        rows: Sequence[AnyRow],
+        run: Run | None,
+        pool: int,
+        device: str | None,
+        progress: Progress,
+    ) -> None:
+        self._store, self._rows, self._run = store, rows, run
+        self._device, self._progress = device, progress
+        self._descriptor = store.settings.descriptor
+        self._keeps_patches = self._descriptor == "dinov2" and pool <= _MOST_WITH_PATCHES
+        self.used_network = False
+
+    def evidence(self) -> Evidence:
+        return Evidence(
+            self._describe,
+            SAME_ABOVE[self._descriptor],
+            None if self._run is None else self._summarise,
+            next_frames(self._rows),
+            self._store.classes().names,
+        )
+
+    def _sources(self, places: Places) -> list[Source]:
+        rows = (self._rows[place] for place in places)
+        return [Source(self._store.root / row.image, row.sha256) for row in rows]
+
+    @cached_property
+    def features(self) -> "FeatureCache":
+        from lapdata.models.encoder import FeatureCache
+
+        return FeatureCache(self._store.root, self._store.settings.weights, device=self._device)
+
+    def _describe(self, places: Places) -> Values:
+        sources = self._sources(places)
+        if self._descriptor == "colours":
+            cache = FrameCache(self._store.root, "colours", _colour_entries)
+            cache.fill(sources, "Reading frames", self._progress)
+            return np.array([cache.get(source)["layout"] for source in sources], np.float32)
+        self.used_network = True
+        if not self._keeps_patches:
+            return self.features.embeddings(sources, self._progress)
+        self.features.fill(sources, self._progress)
+        return np.array([self.features.get(source).embedding for source in sources])
+
+    def summarise_with(self, head: "PatchHead", merge: Merge, places: Places) -> Values:
+        """From cached patches, which is too quick to need a cache of its own."""
+        from lapdata.models.predictor import merged
+
+        sources = self._sources(places)
+        self.features.fill(sources, self._progress)
+        each = (head.probabilities(self.features.get(source).patches) for source in sources)
+        return np.array([summarised(merged(probabilities, merge)) for probabilities in each])
+
+    def _summarise(self, places: Places) -> Values:
+        from lapdata.models.predictor import Predictor
+        from lapdata.models.quick import QuickNet
+        from lapdata.models.run_files import CARD
+
+        assert self._run is not None
+        self.used_network = True
+        predictor = Predictor.load(self._run.folder, self._device)
+        if isinstance(predictor.network, QuickNet) and self._keeps_patches:
+            return self.summarise_with(predictor.network.head.cpu(), predictor.merge, places)
+        sources = self._sources(places)
+        identity = sha256((self._run.folder / CARD).read_bytes()).hexdigest()[:8]
+        kind = f"scores-{self._run.name}-{identity}"
+        cache = FrameCache(self._store.root, kind, partial(_score_entries, predictor))
+        cache.fill(sources, "Scoring frames", self._progress)
+        return np.array([cache.get(source)["summary"] for source in sources])
+
+
+def _colour_entries(pictures: Iterable[Picture]) -> Iterator[Entry]:
+    return ({"layout": colour_layout(picture).astype(np.float16)} for picture in pictures)
+
+
+def _score_entries(predictor: "Predictor", pictures: Iterable[Picture]) -> Iterator[Entry]:
+    for _, prediction in predictor.predict_each((None, picture) for picture in pictures):
+        yield {"summary": summarised(prediction.coarse[:, ::_SCORED_STRIDE, ::_SCORED_STRIDE])}

@@ -1,0 +1,41 @@
+"""An encoder that needs no download and no time: a patch's features follow from its colour."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from lapdata.models.encoder import CHANNELS, PATCH, Encoder
+
+
+@pytest.fixture
+def stand_in_encoder(monkeypatch):
+    """Puts it in the real one's place. Gives a list with one entry for each picture encoded."""
+    random = torch.Generator().manual_seed(0)
+    colours = torch.randn(3, CHANNELS, generator=random)
+    layout = torch.randn(3 * 6 * 8, CHANNELS, generator=random)
+    encoded = []
+
+    def build(self):
+        torch.nn.Module.__init__(self)
+        self.unused = torch.nn.Parameter(torch.zeros(1))
+
+    def forward(self, pictures):
+        encoded.extend([None] * len(pictures))
+        patches = torch.sin(F.avg_pool2d(pictures, PATCH).permute(0, 2, 3, 1) @ colours)
+        coarse = F.adaptive_avg_pool2d(pictures - pictures.mean((2, 3), keepdim=True), (6, 8))
+        return patches, coarse.flatten(1) @ layout
+
+    monkeypatch.setattr(Encoder, "__init__", build)
+    monkeypatch.setattr(Encoder, "forward", forward)
+    monkeypatch.setattr(Encoder, "load_pretrained", lambda self, weights: None)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield encoded
+    torch.set_num_threads(threads)
+
+
+def shorten_quick(workspace, steps=30):
+    (workspace.root / "models").mkdir(exist_ok=True)
+    recipe = f'extends = "quick"\nnetwork.steps = {steps}\n'
+    (workspace.root / "models" / "quick.toml").write_text(recipe)
+    return workspace
