@@ -30,7 +30,7 @@ def train(
         str,
         typer.Option(
             metavar="RECIPE",
-            help="amay-net, amay-net-paper, quick, or a file in the workspace's models/.",
+            help="amay-net, amay-net-paper, quick, accurate, or a file in the workspace's models/.",
         ),
     ] = "amay-net",
     minutes: Annotated[
@@ -136,6 +136,11 @@ def _show(result: "TrainResult") -> None:
         f"{count(result.patients, 'patient')}: {outcome.epochs:.1f} epochs at "
         f"{outcome.size[0]}×{outcome.size[1]}, {_clock(outcome.seconds)} on {outcome.device}."
     )
+    if outcome.left_out:
+        warn(
+            f"There was no time to encode {outcome.left_out:,} of them, so they taught nothing. "
+            "Encoded frames are kept: the next run, or more --minutes, reaches further."
+        )
     if scores is None:
         say("No val patient has an approved frame, so the run has no scores.")
     else:

@@ -24,7 +24,7 @@ def augmented(
 ) -> tuple[Picture, Mask]:
     """A picture of `size`, and its mask `mask_stride` times smaller. What lies outside the frame
     is black and ignored."""
-    view = _random_view(limits, size[0] / size[1], random)
+    view = random_view(limits, size[0] / size[1], random)
     mask_size = size[0] // mask_stride, size[1] // mask_stride
     return (
         np.asarray(
@@ -37,7 +37,7 @@ def augmented(
     )
 
 
-def _random_view(limits: Augmentation, aspect: float, random: np.random.Generator) -> Matrix:
+def random_view(limits: Augmentation, aspect: float, random: np.random.Generator) -> Matrix:
     """From the view to the frame, both as squares of side 1 around 0."""
     zoom, turn, across, down, side = random.uniform(-1, 1, 5)
     angle = np.radians(limits.degrees * turn)

@@ -57,10 +57,10 @@ class Features:
 class Encoder(nn.Module):
     """Get one from `Encoder.load`. A bare `Encoder()` is random, for a run's weights to fill."""
 
-    def __init__(self) -> None:
+    def __init__(self, blocks: int = 12) -> None:
         super().__init__()
         vit = timm.create_model(
-            "vit_small_patch14_dinov2", dynamic_img_size=True, weight_init="skip"
+            "vit_small_patch14_dinov2", depth=blocks, dynamic_img_size=True, weight_init="skip"
         )
         assert isinstance(vit, VisionTransformer)
         self.vit = vit

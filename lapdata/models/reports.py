@@ -43,7 +43,10 @@ class TuningScores:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """`size` is the network's input, (width, height). `seconds` adds up all sittings."""
+    """`size` is the network's input, (width, height). `seconds` adds up all sittings.
+
+    `left_out` counts training frames that the budget left no time to encode.
+    """
 
     size: tuple[int, int]
     steps: int
@@ -51,3 +54,4 @@ class Outcome:
     seconds: float
     device: str
     tuning_scores: TuningScores | None
+    left_out: int = 0

@@ -16,7 +16,7 @@ from lapdata.domain.examples import Example
 from lapdata.domain.merging import Merge
 from lapdata.formats.images import read_picture
 from lapdata.formats.masks import read_mask
-from lapdata.models.augmentation import augmented
+from lapdata.models.augmentation import Matrix, augmented, random_view
 from lapdata.models.recipes import Recipe
 from lapdata.models.segmenter import Size, Truth, network_input, shrunk
 from lapdata.system.parallel import in_threads
@@ -53,6 +53,12 @@ def as_batch(
     return network_input(np.stack(pictures), device), Truth(
         torch.from_numpy(np.stack(masks)).to(device).long(), torch.from_numpy(unknown).to(device)
     )
+
+
+def view_of(number: int, size: Size, recipe: Recipe, seed: int) -> Matrix:
+    """The view that `Samples` gives its sample of this number: the first draw from its stream."""
+    random = np.random.default_rng([seed, _VIEW, number])
+    return random_view(recipe.augmentation, size[0] / size[1], random)
 
 
 class Samples:

@@ -10,7 +10,7 @@ from statistics import fmean
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from lapdata.domain.errors import InputError, UsageError
 from lapdata.domain.examples import Example
@@ -23,7 +23,7 @@ from lapdata.models.predictor import Predictor
 from lapdata.models.reports import Outcome, TrainingStatus, Watch, no_watch
 from lapdata.models.run_files import RunCard
 from lapdata.models.samples import Sample, Samples, as_batch
-from lapdata.models.segmenter import Segmenter, Size
+from lapdata.models.segmenter import Segmenter, Size, Truth
 
 Stopwatch = Callable[[], float]
 """Seconds since the command began."""
@@ -91,7 +91,7 @@ class Trainer:
         stopwatch: Stopwatch,
     ) -> None:
         self._folder, self._card, self._device = folder, card, device
-        self._fitted, self._tuned = fitted, tuned
+        self._fitted, self._tuned, self._left_out = fitted, tuned, 0
         self._training, self._merge = card.recipe.training, card.merge
         self._class_count = len(card.classes)
         self._budget = math.inf if card.minutes is None else 60 * card.minutes
@@ -101,7 +101,6 @@ class Trainer:
             network.freeze_first_stage()
         self._network = on_device(network, device)
         self._optimiser = _optimiser(network, card)
-        self._steps_per_epoch = math.ceil(len(fitted) / self._training.batch)
         self._recent: deque[tuple[float, Tally]] = deque(maxlen=_RECENT_STEPS)
         self._val_dice: float | None = None
         self._checkpoint = folder / run_files.CHECKPOINT
@@ -111,6 +110,10 @@ class Trainer:
         else:
             self._position = Position(size=self._input_size())
         self._predictor = Predictor(network, self._position.size, self._merge, device)
+
+    @property
+    def _steps_per_epoch(self) -> int:
+        return math.ceil(len(self._fitted) / self._training.batch)
 
     def _seconds(self) -> float:
         return self._earlier_seconds + self._stopwatch()
@@ -138,9 +141,14 @@ class Trainer:
     def _backward(self, network: Segmenter, samples: list[Sample]) -> tuple[float, Tally]:
         pictures, truth = as_batch(samples, self._merge, self._class_count, self._device)
         with mixed_precision(self._device):
-            loss, log_probabilities = network.loss(pictures, truth)
+            loss, log_probabilities = self._loss(network, samples, pictures, truth)
         torch.autograd.backward(loss)
         return loss.item(), validation.batch_confusion(log_probabilities, truth)
+
+    def _loss(
+        self, network: Segmenter, samples: Sequence[Sample], pictures: Tensor, truth: Truth
+    ) -> tuple[Tensor, Tensor]:
+        return network.loss(pictures, truth)
 
     def _step(self, samples: list[Sample]) -> None:
         factor = schedule.rate_factor(self._position, self._training)
@@ -151,7 +159,9 @@ class Trainer:
             if isinstance(module, nn.BatchNorm2d):
                 module.momentum = max(0.1 * factor, 0.02, 5 / (self._position.step + 10))
         self._optimiser.zero_grad()
-        loss, matrix = self._backward(self._network, samples)
+        with torch.random.fork_rng(devices=[]):  # Dropout, too, depends only on seed and step.
+            torch.default_generator.manual_seed(hash((self._card.seed, self._position.step)))
+            loss, matrix = self._backward(self._network, samples)
         if not math.isfinite(loss):
             raise InputError("the loss is no longer a number; lower the recipe's rates")
         self._optimiser.step()
@@ -246,10 +256,10 @@ class Trainer:
             scores = validation.tuning_scores(
                 self._predictor, self._tuned, self._class_count, scored
             )
-        position = self._position
+        position, device = self._position, str(self._device)
         epochs = position.step / self._steps_per_epoch
         outcome = Outcome(
-            position.size, position.step, epochs, self._seconds(), str(self._device), scores
+            position.size, position.step, epochs, self._seconds(), device, scores, self._left_out
         )
         run_files.write_card(self._folder, self._card.model_copy(update={"outcome": outcome}))
         run_files.remove_checkpoint(self._folder)

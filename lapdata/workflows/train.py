@@ -94,6 +94,8 @@ def train(
         run = next((known for known in runs.list_runs(store) if known.name == name), None)
         if run is not None and run.finished:
             raise UsageError(f'run "{name}" is finished; give another --name')
+        from lapdata.models.accurate import AccurateNet
+        from lapdata.models.accurate_training import EncodeOnceTrainer
         from lapdata.models.devices import choose_device
         from lapdata.models.encoder import FeatureCache
         from lapdata.models.quick import QuickNet
@@ -121,6 +123,10 @@ def train(
             outcome = train_quick(
                 run.folder, card, network, fitted, tuned, features, stopwatch, progress
             )
+        elif isinstance(network, AccurateNet) and chosen.type == "cpu":
+            once = EncodeOnceTrainer(run.folder, card, network, fitted, tuned, chosen, stopwatch)
+            once.encode(store.root, progress)
+            outcome = once.run(report)
         else:
             trainer = Trainer(run.folder, card, network, fitted, tuned, chosen, stopwatch)
             outcome = trainer.run(report)

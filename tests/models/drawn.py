@@ -16,6 +16,7 @@ from lapdata.models.training import Trainer, starting_network
 
 CLASSES = ["background", "disc", "box"]
 TINY_NETWORKS = {
+    "accurate": {"backbone": "test_resnet", "channels": 16, "encoder_blocks": 1},
     "amay-net": {"backbone": "test_resnet", "channels": 16},
 }
 """Every architecture but quick has a line here, and with it passes test_architectures.py."""

@@ -15,7 +15,10 @@ from lapdata.models.architectures import ARCHITECTURES
 from lapdata.models.onnx_rewrites import speed_up
 from lapdata.models.onnx_runtime import CONVERTED, open_session
 from lapdata.models.predictor import Predictor
-from tests.models.drawn import draw_examples, draw_frame, fit, tiny_card
+from lapdata.models.recipes import load_recipe
+from lapdata.models.run_files import RunCard
+from lapdata.models.training import starting_network
+from tests.models.drawn import TINY_NETWORKS, draw_examples, draw_frame, fit, tiny_card
 
 MANY = 100_000
 PICTURES = [draw_frame(seed, 150, 100)[0] for seed in range(4)]
@@ -149,8 +152,13 @@ def test_a_converted_run_is_kept_shared_and_made_again_if_damaged(tmp_path, monk
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_every_architecture_exports_for_pictures_of_any_size(architecture, tmp_path):
-    run = trained(tmp_path, architecture, classes=["background", "肝", "box", "x"], merged=[[2, 3]])
-    predictor = Predictor.load(run, "cpu")
+    card = {"classes": ["background", "肝", "box", "x"], "merged": [[2, 3]]}
+    if architecture in TINY_NETWORKS:
+        predictor = Predictor.load(trained(tmp_path, architecture, **card), "cpu")
+    else:
+        shipped = RunCard(recipe_name=architecture, recipe=load_recipe(architecture), **card)
+        network = starting_network(shipped, None, None)
+        predictor = Predictor(network, (96, 64), shipped.merge, torch.device("cpu"))
     model = predictor.as_onnx()
     onnx.checker.check_model(model)
     assert not any(word in model for word in (bytes(tmp_path), b"lapdata", b"site-packages"))
