@@ -27,9 +27,10 @@
   </Style>
   <View style="flex: 1; min-width: 0">
     <Labels name="labels" toName="image" value="$classes" opacity="0.15" strokeWidth="2"/>
+    <!-- The toolbar appears after the picture is fitted. With no room left, it would crop it. -->
     <Image name="image" value="$image" zoom="true" zoomControl="true" rotateControl="false"
-           brightnessControl="true" contrastControl="true" defaultZoom="fit" maxWidth="100%"
-           maxHeight="calc(100vh - 170px)"/>
+           brightnessControl="true" contrastControl="true" defaultZoom="fit"
+           maxWidth="calc(100% - 48px)" maxHeight="calc(100vh - 170px)"/>
     <Polygon name="poly" toName="image" strokeWidth="2" pointSize="small" opacity="0.15"/>
     <Brush name="brush" toName="image"/>
   </View>

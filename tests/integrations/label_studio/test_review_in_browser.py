@@ -106,6 +106,7 @@ def test_draw_reject_rework_correct_audit_and_export(review, browser, tmp_path):
     reviewer.page.context.close()
 
     corrected = task_of(workspace, frame).base_revision
+    last_shapes = task_of(workspace, frame).base.shapes
     auditor = Surgeon(browser, review, "auditor1")
     auditor.sees("Audit ·")
     auditor.submit("a")
@@ -119,7 +120,8 @@ def test_draw_reject_rework_correct_audit_and_export(review, browser, tmp_path):
     (row,) = csv.DictReader((tmp_path / "export" / "manifest.csv").read_text().splitlines())
     pedicle = (*PEDICLE[:2], MOVED_CORNER, PEDICLE[3])
     drawn = rasterise([Shape(1, "polygon", pedicle), Shape(2, "polygon", VEIN)], *SIZE)
-    assert np.array_equal(Image.open(tmp_path / "export" / row["mask"]), drawn)
+    exported = np.asarray(Image.open(tmp_path / "export" / row["mask"]))
+    assert np.array_equal(exported, drawn), last_shapes
 
 
 def test_two_roles_share_a_link_and_an_unseen_picture_is_not_submitted(review, browser):
@@ -136,7 +138,7 @@ def test_two_roles_share_a_link_and_an_unseen_picture_is_not_submitted(review, b
     surgeon.page.keyboard.press("b")
     surgeon.page.keyboard.press("i")
     surgeon.drag((20, 20), (60, 40))
-    surgeon.page.wait_for_function("window.Htx.annotationStore.selected.regions.length")
+    surgeon.page.wait_for_function("window.Htx.annotationStore.selected.objects[0].regs.length")
     surgeon.submit("a")
     surgeon.page.get_by_text("issue loading").wait_for()
     surgeon.page.keyboard.press("a")
