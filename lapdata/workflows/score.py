@@ -10,7 +10,7 @@ import numpy as np
 
 from lapdata.domain.arrays import Mask
 from lapdata.domain.classes import BACKGROUND, IGNORE, ClassSet
-from lapdata.domain.errors import InputError, Problem, UsageError, naming
+from lapdata.domain.errors import InputError, Problem, UsageError, as_text, naming
 from lapdata.domain.merging import Merge
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.class_list import read_class_list
@@ -20,7 +20,9 @@ from lapdata.metrics.overlap import confusion_from_pairs, pair_counts
 from lapdata.metrics.summary import Summary, summarise
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.mask_folders import check_ids, check_size_is, find_masks, only_mask
-from lapdata.workflows.score_tables import frame_rows, scores_json, write_rows
+from lapdata.workflows.score_tables import check_destinations, frame_rows, scores_json, write_rows
+
+_BLACK_AND_WHITE = frozenset({BACKGROUND, IGNORE})
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +61,7 @@ def score(
     Values are class ids, which the file `classes` names. With `binary`, 255 means class 1.
     """
     conventions = Conventions(tolerance, pooled_hd95)
+    check_destinations(csv)
     known = _classes(classes, encoding)
     merging = Merge.parse(merge, known)
     folders = _Folders(Path(predicted), Path(truth), len(known), merging, conventions)
@@ -66,12 +69,12 @@ def score(
 
     notes = []
     true_values = frozenset().union(*(pair.true_values for pair in pairs.values()))
-    if true_values == {BACKGROUND, IGNORE}:
-        if not all(pair.predicted_values <= true_values for pair in pairs.values()):
-            raise InputError(
-                f"the masks in {truth} hold only 0 and {IGNORE}, which means ignore, so there is "
-                f"nothing to score; if {IGNORE} is the object, give --binary"
-            )
+    predicted_values = frozenset().union(*(pair.predicted_values for pair in pairs.values()))
+    if predicted_values == _BLACK_AND_WHITE and true_values == {BACKGROUND, 1}:
+        raise _nothing_to_score(predicted)
+    if true_values == _BLACK_AND_WHITE:
+        if not predicted_values <= true_values:
+            raise _nothing_to_score(truth)
         notes.append(f"All masks hold only 0 and {IGNORE}, so {IGNORE} is scored as class 1.")
         pairs, problems = folders.score(True, progress)
     if abstaining := sum(pair.abstains for pair in pairs.values()):
@@ -79,7 +82,7 @@ def score(
             f"Predictions with {IGNORE} where the truth has none: {abstaining}. It counts as "
             f"background; if {IGNORE} is the object, give --binary."
         )
-    frames = {name: pair.score for name, pair in pairs.items()}
+    frames = {as_text(name): pair.score for name, pair in pairs.items()}
     if blank := sum(not frame.pixels for frame in frames.values()):
         notes.append(f"True masks that are all {IGNORE} (ignore), and so get no score: {blank}.")
 
@@ -90,6 +93,13 @@ def score(
     if csv is not None:
         write_rows(Path(csv), ["name"], result.rows())
     return result
+
+
+def _nothing_to_score(folder: str | PathLike[str]) -> InputError:
+    return InputError(
+        f"the masks in {folder} hold only 0 and {IGNORE}, which means ignore, so there is "
+        f"nothing to score; if {IGNORE} is the object, give --binary"
+    )
 
 
 def _classes(file: str | PathLike[str] | None, encoding: str | None) -> ClassSet:
@@ -161,4 +171,6 @@ class _Folders:
     def _read(self, file: Path, binary: bool) -> Mask:
         mask = read_mask(file)
         check_ids(mask, 2 if binary else self.class_count)
+        if binary and (mask == 1).any() and (mask == IGNORE).any():
+            raise InputError(f"holds both 1 and {IGNORE}, so --binary cannot tell the object")
         return (mask != BACKGROUND).view(np.uint8) if binary else mask

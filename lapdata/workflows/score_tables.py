@@ -2,16 +2,27 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from lapdata.domain.errors import Problem
+from lapdata.domain.errors import Problem, UsageError
 from lapdata.formats.spreadsheet import encode_csv
 from lapdata.metrics.frames import ClassScore, Conventions, FrameScore
 from lapdata.metrics.summary import Summary
 from lapdata.system.durable import write_whole
 
 _SCORES = [field.name for field in fields(ClassScore)]
+
+
+def check_destinations(
+    csv: str | PathLike[str] | None, out: str | PathLike[str] | None = None
+) -> None:
+    """Refuse before the scoring what would fail after it."""
+    if csv is not None and Path(csv).is_dir():
+        raise UsageError(f"--csv: {Path(csv)} is a folder; name a file")
+    if out is not None and Path(out).is_file():
+        raise UsageError(f"--out: {out} is a file; name a folder")
 
 
 def frame_rows(

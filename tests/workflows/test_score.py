@@ -7,6 +7,7 @@ import tracemalloc
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 import lapdata
 from tests.metrics.masks import boxes
@@ -81,6 +82,7 @@ def test_wrong_calls(cli, write, tmp_path):
     (tmp_path / "truth").mkdir()
     assert "holds no masks" in cli("score", "pred", "truth", status=2).err
     assert "--tolerance" in cli("score", "pred", "pred", "--tolerance", "nan", status=2).err
+    assert "is a folder" in cli("score", "pred", "pred", "--csv", ".", status=2).err
     write("b", None, SQUARE)
     assert "Scored 0 frames" in cli("score", "pred", "truth", status=1).out
 
@@ -101,6 +103,36 @@ def test_masks_of_0_and_255_are_never_scored_as_ignored(cli, write):
     write("a", half, SQUARE * 255)
     assert "--binary" in cli("score", "pred", "truth", status=1).err
     assert cli("score", "pred", "truth", "--binary", "--json").json["frames"][0]["iou"] == 0.5
+
+    write("a", half * 255, SQUARE)
+    assert "masks in pred hold only" in cli("score", "pred", "truth", status=1).err
+    assert cli("score", "pred", "truth", "--binary", "--json").json["frames"][0]["iou"] == 0.5
+
+
+def test_binary_never_turns_an_ignored_region_into_the_object(cli, write):
+    write("a", SQUARE * 255, boxes((1, 10, 30, 10, 30), (255, 40, 60, 40, 60)))
+    assert "both 1 and 255" in cli("score", "pred", "truth", "--binary", status=1).err
+
+
+def test_palettes_suffixes_in_any_case_and_names_that_repeat_in_folders(cli, write, tmp_path):
+    write("one/a", SQUARE * 2, None)
+    write("two/a", SQUARE * 2, SQUARE)
+    palette = Image.fromarray(SQUARE * 2)
+    palette.putpalette([9, 9, 9, 255, 255, 255, 128, 0, 0])
+    (tmp_path / "truth/one").mkdir()
+    palette.save(tmp_path / "truth/one/a.PNG")
+    rows = cli("score", "pred", "truth", "--json").json["frames"]
+    assert [(row["name"], row["class"], row["dice"]) for row in rows] == [
+        ("one/a", 2, 1),
+        ("two/a", 1, 0),
+        ("two/a", 2, 0),
+    ]
+
+
+def test_a_name_that_is_not_utf8(cli, write, tmp_path):
+    write("a", SQUARE, None)
+    (tmp_path / "pred/a.png").rename(tmp_path / "pred/caf\udce9.png")
+    assert cli("score", "pred", "pred", "--json").json["frames"][0]["name"] == "caf\\udce9"
 
 
 def test_255_in_a_prediction_is_no_free_pass(cli, write):
