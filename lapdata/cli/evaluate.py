@@ -41,10 +41,16 @@ def evaluate(
         Path | None,
         typer.Option(metavar="DIR", help="Score another tool's masks, named as in an export."),
     ] = None,
+    export: Annotated[
+        str | None,
+        typer.Option(metavar="DIR|ID", help="The export that they are for, if exports differ."),
+    ] = None,
     merge: MergeOption = None,
     include_model_chosen: Annotated[
         bool,
-        typer.Option("--include-model-chosen", help="Also score the frames that a model chose."),
+        typer.Option(
+            "--include-model-chosen", help="Also score frames that a model chose or pre-annotated."
+        ),
     ] = False,
     tolerance: ToleranceOption = 5.0,
     pooled_hd95: PooledOption = False,
@@ -66,6 +72,7 @@ def evaluate(
             run=run,
             split=split,
             predictions=predictions,
+            export=export,
             merge=merge or (),
             include_model_chosen=include_model_chosen,
             tolerance=tolerance,

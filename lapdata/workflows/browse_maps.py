@@ -31,7 +31,6 @@ from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
-from lapdata.workflows.evaluate import _load
 from lapdata.workflows.judging import Judge, Judged
 from lapdata.workflows.runs import Run
 
@@ -84,12 +83,14 @@ def forget_maps(store: Store, frame: str) -> None:
 
 class RunMaps:
     def __init__(self, store: Store, run: Run, device: str | None, notes: list[str]) -> None:
+        from lapdata.models.predictor import Predictor
         from lapdata.models.run_files import CARD
 
         self._store = store
         classes = store.classes()
         plain = Judge(Merge((), classes), len(classes), classes.foreground_ids, Conventions())
-        self._predictor, judge = _load(run, device, 0, plain, classes, notes)
+        self._predictor = Predictor.load(run.folder, device)
+        judge = plain.for_run(self._predictor.merge, classes, notes)
         # A class may be added while browse runs, so leave room for every id.
         self._judge = replace(judge, class_count=IGNORE)
         self._run_key = _key(run.id, (run.folder / CARD).read_bytes())

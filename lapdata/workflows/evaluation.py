@@ -67,7 +67,7 @@ class Evaluation:
     """`tuning` scores are of patients that guided the model's choices, so they flatter it.
 
     `confidence` and `speed` need a run, and `over_time` frames in sequence. Frames in `problems`
-    are in no score.
+    are in no score. Those in `relabelled` were sent back beside a prediction, and are scored.
     """
 
     run: str | None
@@ -83,6 +83,7 @@ class Evaluation:
     confidence: Confidence | None
     over_time: OverTime | None
     speed: Speed | None
+    relabelled: list[str]
     problems: list[Problem]
     notes: list[str]
 
@@ -110,6 +111,7 @@ class Evaluation:
             "run": self.run,
             "split": self.split,
             "tuning": self.tuning,
+            "relabelled": self.relabelled,
             **scores_json(self.rows(), self.summary, self.conventions, self.problems, self.notes),
             **{
                 f"by_{kind}": {name: asdict(summary) for name, summary in groups.items()}

@@ -1,6 +1,6 @@
 """Scoring approved frames one by one, and adding up what needs their pixels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from statistics import median
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lapdata.domain.arrays import Mask
-from lapdata.domain.classes import BACKGROUND, IGNORE
+from lapdata.domain.classes import BACKGROUND, IGNORE, ClassSet
 from lapdata.domain.errors import naming
 from lapdata.domain.examples import Example
 from lapdata.domain.merging import Merge
@@ -22,6 +22,7 @@ from lapdata.metrics.calibration import Calibration, ErrorCorrelation, uncertain
 from lapdata.metrics.frames import Conventions, FrameScore, score_frame
 from lapdata.metrics.overlap import Tally, confusion_matrix
 from lapdata.metrics.temporal import Changes, clips, response
+from lapdata.splits.groups import connected_groups
 from lapdata.workflows.evaluation import ClassOverTime, Confidence, Confusion, OverTime
 
 if TYPE_CHECKING:
@@ -66,6 +67,19 @@ class Judge:
         """The foreground classes that get a score."""
         scored = self.merge.looked_for(self.knows)
         return {item.id: item.name for item in self.merge.classes if item.id in scored}
+
+    def keeping_to(self, theirs: Merge, kept: Iterable[int], classes: ClassSet) -> "Judge":
+        """For a model whose classes are merged as `theirs`, and are then those that are `kept`."""
+        links = (pair for group in (*theirs.groups, *self.merge.groups) for pair in pairwise(group))
+        knows = frozenset(np.flatnonzero(np.isin(theirs.table, list(kept))).tolist())
+        return replace(self, merge=Merge(connected_groups(links), classes), knows=knows)
+
+    def for_run(self, trained: Merge, classes: ClassSet, notes: list[str]) -> "Judge":
+        """For a run with the merge and classes of `trained`. `notes` gets what it cannot know."""
+        judge = self.keeping_to(trained, (item.id for item in trained.classes), classes)
+        if newer := [item.name for item in classes if item.id not in judge.knows]:
+            notes.append(f"Not scored, because the run is older than they are: {', '.join(newer)}.")
+        return judge
 
     def mask(self, example: Example, predicted: Mask) -> Judged:
         """Score a mask of the frame's size."""

@@ -8,10 +8,13 @@ from sqlalchemy import select, update
 
 import lapdata
 from lapdata import Workspace
-from lapdata.domain.errors import SplitError
-from lapdata.store.tables import frames, patients, revisions
+from lapdata.domain.errors import SplitError, UsageError
+from lapdata.domain.review import Channel
+from lapdata.store.tables import frames, patients, proposals, revisions
+from lapdata.workflows.browse_relabel import MODEL_INFLUENCE
+from lapdata.workflows.desk import Origin, open_desk
 from lapdata.workflows.examples import approved_examples
-from tests.workspaces import write_dataset
+from tests.workspaces import square, write_dataset
 
 RECIPE = """
 network = { architecture = "amay-net", backbone = "test_resnet", channels = 16, pretrained = false }
@@ -169,6 +172,85 @@ def test_frames_that_a_model_chose_are_left_out_and_counted(workspace, masks):
     assert everything.summary.frames == 9
 
 
+def test_truth_that_began_as_a_proposal_is_left_out_and_counted(workspace, masks):
+    frame = approved_examples(workspace, ["test"])[0].frame
+    everything = workspace.classes().foreground_ids
+    with open_desk(workspace) as desk:
+        new = {"id": 7, "frame_id": frame, "created_at": "", "shapes": []}
+        desk.connection.execute(proposals.insert(), new)
+        for proposal in (7, None):  # A later correction still rests on the proposal.
+            origin = Origin(Channel.LABELME, None, everything, proposal=proposal)
+            desk.submit(frame, square(side=20 + (proposal or 0)), origin)
+    change(workspace, update(frames).where(frames.c.id == frame).values(state="approved"))
+    result = workspace.evaluate(split="test", predictions=masks)
+    assert (result.summary.frames, result.problems) == (8, [])
+    assert result.notes == ["Frames left out because their truth began as a proposal: 1."]
+    kept = workspace.evaluate(split="test", predictions=masks, include_model_chosen=True)
+    assert (kept.summary.frames, len(kept.notes)) == (9, 1)
+
+
+def test_frames_relabelled_beside_a_prediction_are_counted(workspace, masks, cli):
+    scored, other = (approved_examples(workspace, [side])[0].frame for side in ("test", "val"))
+    with open_desk(workspace) as desk:
+        for frame in (scored, scored, other):
+            desk.note(frame, MODEL_INFLUENCE, "")
+    finished = cli("evaluate", "--split", "test", "--predictions", masks, "--json")
+    assert (finished.json["relabelled"], finished.json["summary"]["frames"]) == ([scored], 9)
+    assert "beside a prediction, which flatters these scores: 1." in finished.err
+
+
+def dice_of(result):
+    return {item.name: item.pooled["dice"].value for item in result.summary.classes}
+
+
+@pytest.mark.parametrize(
+    ("options", "name"), [({"merge": ["disc,box"]}, "disc+box"), ({"only": ["box"]}, "box")]
+)
+def test_an_exports_own_masks_are_perfect(workspace, cli, options, name):
+    export = workspace.export(workspace.root / "special", **options)
+    call = {"split": "test", "predictions": export.folder / "test/masks"}
+    assert dice_of(workspace.evaluate(**call)) == {name: 1}
+
+    plain = workspace.export(workspace.root / "plain")
+    with pytest.raises(UsageError, match=f"--export {export.release}") as refusal:
+        workspace.evaluate(**call)
+    assert f"--export {plain.release}  (disc, box)" in str(refusal.value)
+    assert dice_of(workspace.evaluate(**call, export=export.release)) == {name: 1}
+    asked = ("--split", "test", "--predictions", call["predictions"], "--export", "special")
+    assert f"export {export.release}: {name}." in cli("evaluate", *asked).err
+
+
+def test_a_merge_under_which_the_exports_agree_needs_no_choice(workspace, masks):
+    merged = workspace.export(merge=["box,disc"]).folder / "test/masks"
+    result = workspace.evaluate(split="test", predictions=merged, merge=["disc,box"])
+    assert dice_of(result) == {"disc+box": 1}
+
+
+def test_masks_whose_values_are_not_the_exports_get_no_score(workspace, cli):
+    folder = workspace.export(only=["box"]).folder / "test/masks"
+    for value, message in ((1, "holds 1 (disc), which the export lacks"), (255, "only 0 and 255")):
+        for file in folder.iterdir():
+            cv2.imwrite(str(file), (cv2.imread(str(file), 0) > 0) * np.uint8(value))
+        finished = cli("evaluate", "--split", "test", "--predictions", folder, status=1)
+        assert message in finished.err
+        assert "Dice" not in finished.out
+
+
+def test_a_frame_approved_after_the_export_is_not_missed(workspace):
+    late = frames.c.id == approved_examples(workspace, ["test"])[0].frame
+    change(workspace, update(frames).where(late).values(state="in_audit"))
+    folder = workspace.export().folder / "test/masks"
+    change(workspace, update(frames).where(late).values(state="approved"))
+    result = workspace.evaluate(split="test", predictions=folder)
+    assert (result.summary.frames, result.problems) == (8, [])
+    assert result.notes == ["Frames left out because the export does not hold them: 1."]
+
+
+def test_masks_of_another_side_or_an_unknown_export(masks, cli):
+    assert "give the --split" in cli("evaluate", "--predictions", masks, status=2).err
+    assert "no export" in cli("evaluate", "--predictions", masks, "--export", "runs", status=2).err
+
+
 def test_a_run_keeps_its_merge_and_is_not_scored_on_a_later_class(workspace):
     workspace.add_class("clip")
     for asked in ({"run": "merged"}, {"run": "first", "merge": ["box,disc"]}):
@@ -186,6 +268,9 @@ def test_a_run_keeps_its_merge_and_is_not_scored_on_a_later_class(workspace):
         (["--run", "frist"], 2, 'did you mean "first"'),
         (["--run", "first", "--predictions", "."], 2, "not both"),
         (["--predictions", "runs"], 2, "no mask in runs"),
+        (["--export", "runs"], 2, "give both"),
+        (["--csv", "."], 2, "is a folder"),
+        (["--out", "lapdata.toml"], 2, "is a file"),
     ],
 )
 def test_wrong_calls(workspace, cli, arguments, status, message):
