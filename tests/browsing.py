@@ -108,6 +108,12 @@ def post(url, route, **body):
     return response.json()
 
 
+def media(url, file):
+    """A picture or map, as the App's page asks for it."""
+    address = url.removesuffix("/datasets/lapdata") + "/media"
+    return httpx.get(address, params={"filepath": str(file)}, trust_env=False, timeout=60)
+
+
 def tag(url, sample, word="relabel", on=None):
     """Tag a sample, or `on` one of its maps."""
     target = {"target_labels": True, "label_fields": [on]} if on else {}

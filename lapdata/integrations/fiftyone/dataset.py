@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from typing import Any
 
 import fiftyone as fo
@@ -31,6 +32,13 @@ class Dataset:
         self._dataset.persistent = True
         self._dataset.add_sample_field(KEY, fo.StringField)
         self._fields: list[Field] = []
+        # Not read from the database, in which the App can change any path.
+        self._files_of: dict[str, list[str]] = {}
+        self._files: Counter[str] = Counter()
+
+    def shows(self, path: str) -> bool:
+        """Whether this is a picture or map of a sample as it was last `put`."""
+        return self._files[path] > 0
 
     def arrange(self, described: dict[str, Any]) -> None:
         layout = TypeAdapter(Layout).validate_python(described)
@@ -69,6 +77,9 @@ class Dataset:
         return [key for key in self._dataset.values(KEY) if key]
 
     def put(self, samples: list[Sample]) -> int:
+        paths = ["filepath", *(f.name for f in self._fields if f.kind in ("mask", "heatmap"))]
+        for sample in samples:
+            self._show(sample[KEY], [sample[name] for name in paths if name in sample])
         digests = {sample[KEY]: _digest(sample) for sample in samples}
         stored = self._with_keys(list(digests)).values([KEY, _DIGEST])
         known = dict(zip(*stored, strict=True))
@@ -83,6 +94,8 @@ class Dataset:
         return len(changed)
 
     def remove(self, keys: list[str]) -> None:
+        for key in keys:
+            self._show(key, [])
         self._dataset.delete_samples(self._with_keys(keys))
 
     def tagged(self, tags: list[str], fields: list[str]) -> list[list[Any]]:
@@ -94,6 +107,11 @@ class Dataset:
     def untag(self, keys: list[str], tags: list[str]) -> None:
         self._with_keys(keys).untag_samples(tags)
         self._with_keys(keys).untag_labels(tags)
+
+    def _show(self, key: str, files: list[str]) -> None:
+        self._files.update(files)
+        self._files.subtract(self._files_of.get(key, []))
+        self._files_of[key] = files
 
     def _with_keys(self, keys: list[str]) -> Any:
         return self._dataset.match({KEY: {"$in": keys}})

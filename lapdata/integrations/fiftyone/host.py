@@ -16,7 +16,6 @@ import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
@@ -48,7 +47,8 @@ def main(folder: Path, mongod: str, port: int | None) -> None:
         _configure(folder, uri)
         from lapdata.integrations.fiftyone.dataset import Dataset
 
-        dataset, serve = Dataset(), _app_on(listener)
+        dataset = Dataset()
+        serve = _app_on(listener, dataset.shows)
         for line in sys.stdin:
             name, *arguments = json.loads(line)
             answer(result=(serve if name == "serve" else getattr(dataset, name))(*arguments))
@@ -88,19 +88,18 @@ def _configure(folder: Path, uri: str) -> None:
     )
 
 
-def _app_on(listener: socket.socket) -> Callable[[], None]:
+def _app_on(listener: socket.socket, shows: Callable[[str], bool]) -> Callable[[], None]:
     """Load the App. Browsers wait until the function that this returns is called."""
-    from fiftyone.server.app import app
     from fiftyone.server.events import set_port
     from hypercorn.asyncio import serve
     from hypercorn.config import Config
-    from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+    from lapdata.integrations.fiftyone.guards import guarded_app
 
     set_port(listener.getsockname()[1])
     config = Config()
     config.bind = [f"fd://{listener.detach()}"]
-    # The App has no login, so a web page must not reach it under a name of its own.
-    guarded: Any = TrustedHostMiddleware(app, [LOOPBACK, "localhost"])
+    guarded = guarded_app(shows)
 
     def run() -> None:
         asyncio.run(serve(guarded, config, shutdown_trigger=asyncio.Event().wait))

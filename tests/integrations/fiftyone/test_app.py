@@ -23,6 +23,7 @@ from tests.browser import browser  # noqa: F401
 from tests.browsing import (
     ids_of,
     listening,
+    media,
     mongod_of,
     network_that_goes_by_colour,
     post,
@@ -96,6 +97,29 @@ class TestOpenApp:
         assert post(browsing.url, "/graphql", query="{doNotTrack}")["data"] == {"doNotTrack": True}
         foreign = httpx.get(browsing.url, headers={"Host": "site.invalid"}, trust_env=False)
         assert foreign.status_code == 400
+
+    def test_it_serves_only_the_files_that_it_shows(self, workspace, browsing):
+        sample = stored_samples(workspace)["c_1"]
+        picture = Path(sample["filepath"])
+        for shown in (picture, sample["truth"]["mask_path"], sample["uncertainty"]["map_path"]):
+            assert media(browsing.url, shown).content == Path(shown).read_bytes()
+        beside, private = picture.with_name("beside.png"), workspace.root / "private.txt"
+        for file in (beside, private):
+            file.write_text("made by this test")
+        roundabout = picture.parent / os.path.relpath(private, picture.parent)
+        for file in (beside, private, roundabout, workspace.root / "lapdata.db"):
+            assert file.is_file()
+            assert media(browsing.url, file).status_code == 404
+
+        def operator(name, **params):
+            uri, route = f"@voxel51/operators/{name}", "/operators/execute"
+            return post(
+                browsing.url, route, operator_uri=uri, dataset_name="lapdata", params=params
+            )
+
+        assert "worst frames" in str(operator("list_saved_views")["result"])
+        with pytest.raises(httpx.HTTPStatusError, match="403"):
+            operator("list_files", path=str(workspace.root))
 
     def test_a_second_browse_gives_the_link_of_the_first(self, workspace, browsing):
         with pytest.raises(LapdataError, match=browsing.url), workspace.browse():
@@ -189,8 +213,11 @@ class TestOpenApp:
         assert stored_samples(workspace)["b_1"]["tags"] == []
 
     def test_a_held_frame_vanishes(self, workspace, browsing):
+        picture = stored_samples(workspace)["c_0"]["filepath"]
+        assert media(browsing.url, picture).status_code == 200
         workspace.hold([ids_of(workspace)["c_0"]])
         browsing.refresh()
+        assert media(browsing.url, picture).status_code == 404
         assert "c_0" not in stored_samples(workspace)
 
 
@@ -231,6 +258,7 @@ def test_a_killed_browse_loses_no_tag_and_blocks_nothing(workspace, tmp_path):
         assert have_ended(started)
         assert (browsing.opened.predicted, browsing.opened.written) == (0, 1)
         after = stored_samples(workspace)
+        assert media(browsing.url, after["a_0"]["filepath"]).status_code == 200
     assert [name for name in before if after[name] != before[name]] == ["a_1"]
     assert len(events(workspace, "a_1", "reopened")) == 1
 
@@ -239,6 +267,7 @@ def test_a_killed_browse_loses_no_tag_and_blocks_nothing(workspace, tmp_path):
         samples = stored_samples(moved)
         assert all(Path(sample["filepath"]).is_file() for sample in samples.values())
         assert Path(samples["d_1"]["truth"]["mask_path"]).is_file()
+        assert media(link, samples["d_1"]["truth"]["mask_path"]).status_code == 200
         assert "prediction" not in samples["d_1"]
         assert list(saved_views(moved, link)) == ["rejected"]
         tag(link, samples["d_1"])
