@@ -32,10 +32,3 @@ def stand_in_encoder(monkeypatch):
     torch.set_num_threads(1)
     yield encoded
     torch.set_num_threads(threads)
-
-
-def shorten_quick(workspace, steps=30):
-    (workspace.root / "models").mkdir(exist_ok=True)
-    recipe = f'extends = "quick"\nnetwork.steps = {steps}\n'
-    (workspace.root / "models" / "quick.toml").write_text(recipe)
-    return workspace

@@ -1,4 +1,7 @@
-"""A light head that names each of the frozen encoder's patches, and fits in about a second."""
+"""A light head that names each of the frozen encoder's patches: a linear discriminant.
+
+It has a closed form, and with a few dozen frames it does better than a trained hidden layer.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,29 +19,32 @@ from lapdata.models.encoder import CHANNELS, FEATURE_SIZE, PATCH
 
 GRID = FEATURE_SIZE[0] // PATCH, FEATURE_SIZE[1] // PATCH
 """Patches across and down."""
-BATCH = 384
-STEPS = 300
 
-_AXES, _CONTEXT_AXES, _HIDDEN = 192, 32, 128
+_AXES, _CONTEXT_AXES = 192, 32
 _CONTEXT_RADIUS = 3
 _CELLS = 4
 """Samples of the mask along each side of a patch."""
-_AXIS_FRAMES, _AXIS_PATCHES = 100, 6000
-_RATE, _WEIGHT_DECAY, _WARM_UP_STEPS = 5e-3, 0.1, 10
-_NOISE_ROWS = 4096
+_AXIS_FRAMES = 100
+_SHRINKAGE = 1.3
+"""Added to every variance, over the root of the number of frames."""
+_TEMPERATURE = 2
+"""A discriminant is too sure of itself."""
+_NEVER = -1e4
+"""The logit of a class that no frame shows."""
+_REFITS = 2
 
 
 @dataclass(frozen=True, slots=True)
 class LabelledPatches:
     """One frame to fit on. `read` gives its `Features.patches`, which are too many to keep.
 
-    `shares` is (patches, classes): how much of each patch each class covers. `hidden` is
-    (classes,): the background, and every class that nobody looked for, which may lie in it.
+    `shares` is (patches, classes): how much of each patch each class covers. `unknown` is
+    (classes,), and true for a class that nobody looked for, which may lie in the background.
     """
 
     read: Callable[[], NDArray[np.float32]]
     shares: NDArray[np.float32]
-    hidden: NDArray[np.bool_]
+    unknown: NDArray[np.bool_]
 
     @classmethod
     def of(
@@ -51,8 +57,8 @@ class LabelledPatches:
         columns, rows = GRID
         cells = cell_mask(mask).reshape(rows, _CELLS, columns, _CELLS, 1)
         shares = (cells == np.arange(class_count)).mean((1, 3), dtype=np.float32)
-        hidden = ~np.isin(np.arange(class_count), list(looked_for - {BACKGROUND}))
-        return cls(read, shares.reshape(-1, class_count), hidden)
+        unknown = ~np.isin(np.arange(class_count), [BACKGROUND, *looked_for])
+        return cls(read, shares.reshape(-1, class_count), unknown)
 
 
 def cell_mask(mask: Mask) -> Mask:
@@ -71,9 +77,7 @@ class PatchHead(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.zeros(CHANNELS))
         self.register_buffer("axes", torch.eye(CHANNELS, _AXES))
-        self.layers = nn.Sequential(
-            nn.Linear(_AXES + _CONTEXT_AXES, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, class_count)
-        )
+        self.classes = nn.Linear(_AXES + _CONTEXT_AXES, class_count)
 
     def inputs(self, patches: Tensor) -> Tensor:
         """Each patch along the main axes, beside its surroundings."""
@@ -85,7 +89,7 @@ class PatchHead(nn.Module):
         return torch.cat([own, around.reshape(across.shape)], -1)
 
     def forward(self, patches: Tensor) -> Tensor:
-        logits: Tensor = self.layers(self.inputs(patches))
+        logits: Tensor = self.classes(self.inputs(patches))
         return logits.permute(0, 3, 1, 2)
 
     @torch.no_grad()
@@ -103,80 +107,67 @@ def _smoothing(length: int, like: Tensor) -> Tensor:
     return (-(((places[:, None] - places) / _CONTEXT_RADIUS) ** 2) / 2).softmax(1)
 
 
-def fit_head(frames: Sequence[LabelledPatches], seed: int, steps: int = STEPS) -> PatchHead:
-    """A new head, on the CPU. Only the patches that `steps` will draw are held in memory."""
+@torch.no_grad()
+def fit_head(frames: Sequence[LabelledPatches]) -> PatchHead:
+    """A new head, on the CPU. It reads the frames one at a time, and leaves nothing to chance."""
     shares = np.stack([frame.shares for frame in frames])
-    # Patches of a rare class come more often, by the root of its rarity.
-    weights = shares @ (shares.sum((0, 1), dtype=np.float64) + 1) ** -0.5
-    if not weights.any():
+    if not shares.any():
         raise LapdataError("every pixel of the training frames is marked as ignore")
-    random = np.random.default_rng(seed)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        head = PatchHead(shares.shape[2])
-    _set_axes(head, frames, weights, random)
-
-    drawn, batches = np.unique(_draw(weights, steps * BATCH, random), return_inverse=True)
-    inputs = _gathered(frames, drawn, head.inputs)
-    targets = torch.from_numpy(shares.reshape(-1, shares.shape[2])[drawn])
-    hidden = np.stack([frame.hidden for frame in frames])[drawn // shares.shape[1]]
-    in_background = torch.from_numpy(hidden).float()
-    # Noise stands in for the patients not yet seen, so fewer frames get more of it.
-    noise = torch.from_numpy(
-        random.standard_normal((_NOISE_ROWS + BATCH, inputs.shape[1]), np.float32)
-        * min((len(frames) / 20) ** -0.4, 1.5)
-    )
-    optimiser = torch.optim.AdamW(head.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
-    for step, batch in enumerate(torch.from_numpy(batches.reshape(steps, BATCH))):
-        factor = min((step + 1) / _WARM_UP_STEPS, 1) * (1 - step / steps)
-        optimiser.param_groups[0]["lr"] = _RATE * factor
-        start = int(random.integers(_NOISE_ROWS))
-        logits = head.layers(inputs[batch] + noise[start : start + BATCH])
-        loss = _loss(logits, targets[batch], in_background[batch])
-        optimiser.zero_grad()
-        torch.autograd.backward(loss)
-        optimiser.step()
-    return head.eval()
+    head = PatchHead(shares.shape[2]).eval()
+    _set_axes(head, frames)
+    _discriminate(head, frames, shares)
+    open_frames = [(own, f) for own, f in zip(shares, frames, strict=True) if f.unknown.any()]
+    for _ in range(_REFITS if open_frames else 0):
+        # Background counts only as far as the head takes it for no class that was left out.
+        for own, frame in open_frames:
+            guess = head.probabilities(frame.read()).reshape(len(frame.unknown), -1)
+            hiding = guess[frame.unknown].sum(0).clip(max=1)
+            own[:, BACKGROUND] = frame.shares[:, BACKGROUND] * (1 - hiding)
+        _discriminate(head, frames, shares)
+    return head
 
 
-def _loss(logits: Tensor, shares: Tensor, in_background: Tensor) -> Tensor:
-    """Cross-entropy, in which any class that may lie in the background passes for it."""
-    logs = logits.log_softmax(1)
-    background = (logs.exp() * in_background).sum(1).clamp(min=1e-12).log()
-    return -(shares[:, 0] * background + (shares[:, 1:] * logs[:, 1:]).sum(1)).mean()
+def _weights(shares: NDArray[np.float32]) -> tuple[Tensor, Tensor]:
+    """Each patch's weight in each class, (frames, patches, classes), and each class's in all."""
+    areas = shares.sum(1, keepdims=True)
+    # A large region says little more than a small one of how its class looks.
+    weights = shares * (areas + 3) ** -0.7
+    weights /= weights.sum(1).sum(0) + 1e-12
+    roots = np.sqrt(areas.sum((0, 1)))
+    return torch.from_numpy(weights), torch.from_numpy(roots / roots.sum())
 
 
-def _draw(
-    weights: NDArray[np.float64], count: int, random: np.random.Generator
-) -> NDArray[np.int64]:
-    """Places among all the frames' patches."""
-    return random.choice(weights.size, count, p=weights.ravel() / weights.sum())
-
-
-def _gathered(
-    frames: Sequence[LabelledPatches], places: NDArray[np.int64], change: Callable[[Tensor], Tensor]
-) -> Tensor:
-    """The patches at these sorted places, after `change` has had each whole frame."""
-    numbers, within = np.divmod(places, GRID[0] * GRID[1])
-    needed, starts = np.unique(numbers, return_index=True)
-    rows = [
-        change(torch.from_numpy(frames[number].read())[None]).flatten(0, 2)[own]
-        for number, own in zip(needed, np.split(within, starts[1:]), strict=True)
-    ]
-    return torch.cat(rows)
-
-
-def _set_axes(
-    head: PatchHead,
-    frames: Sequence[LabelledPatches],
-    weights: NDArray[np.float64],
-    random: np.random.Generator,
-) -> None:
+def _set_axes(head: PatchHead, frames: Sequence[LabelledPatches]) -> None:
     """The patches' principal axes, scaled part of the way to equal spread."""
-    some = random.permutation(np.flatnonzero(weights.any(1)))[:_AXIS_FRAMES]
-    places = np.sort(_draw(weights[some], _AXIS_PATCHES, random))
-    sample = _gathered([frames[number] for number in some], places, lambda patches: patches)
-    variances, axes = torch.linalg.eigh(sample.T.cov())
-    variances, axes = variances.flip(0)[:_AXES].clamp(min=1e-4), axes.flip(1)[:, :_AXES]
+    moments, total, count = torch.zeros(CHANNELS, CHANNELS), torch.zeros(CHANNELS), 0
+    for frame in frames[:: -(-len(frames) // _AXIS_FRAMES)]:
+        patches = torch.from_numpy(frame.read()).flatten(0, 1)
+        moments += patches.T @ patches
+        total += patches.sum(0)
+        count += len(patches)
+    head.mean = total / count
+    variances, axes = torch.linalg.eigh(moments / count - head.mean.outer(head.mean))
+    variances, axes = variances.flip(0)[:_AXES].clamp(min=1e-3), axes.flip(1)[:, :_AXES]
     scales = variances**-0.125
-    head.mean, head.axes = sample.mean(0), axes * scales / (variances * scales**2).mean().sqrt()
+    head.axes = axes * scales / (variances * scales**2).mean().sqrt()
+
+
+def _discriminate(
+    head: PatchHead, frames: Sequence[LabelledPatches], shares: NDArray[np.float32]
+) -> None:
+    """Each class is a Gaussian with its own mean, and all share one covariance."""
+    weights, class_weights = _weights(shares)
+    width = head.classes.in_features
+    means, moments = torch.zeros(len(class_weights), width), torch.zeros(width, width)
+    for frame, own in zip(frames, weights, strict=True):
+        inputs = head.inputs(torch.from_numpy(frame.read())[None]).flatten(0, 2)
+        means += own.T @ inputs
+        moments += (inputs.T * (own @ class_weights)) @ inputs
+    covariance = moments - (means.T * class_weights) @ means
+    covariance += torch.eye(width) * _SHRINKAGE / len(frames) ** 0.5
+    directions = torch.linalg.solve(covariance, means.T).T
+    looked_for = np.sum([~frame.unknown for frame in frames], 0)
+    usual_areas = torch.from_numpy(shares.sum(1).sum(0) / np.maximum(looked_for, 1))
+    offsets = usual_areas.log() - (directions * means).sum(1) / 2
+    head.classes.weight.copy_(directions / _TEMPERATURE)
+    head.classes.bias.copy_(torch.where(usual_areas > 0, offsets / _TEMPERATURE, _NEVER))

@@ -4,23 +4,20 @@ from pathlib import Path
 from typing import Literal
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lapdata.models import losses
 from lapdata.models.encoder import PATCH, Encoder
-from lapdata.models.patch_head import STEPS, PatchHead
+from lapdata.models.patch_head import PatchHead
 from lapdata.models.segmenter import NetworkOptions, Segmenter, Truth, resized
 
 MOST_FITTED = 2000
 """Frames. Reading more would take the command past a minute."""
-MOST_STEPS = 10_000
 
 
 class QuickOptions(NetworkOptions):
     pretrained: Literal[True] = True
-    steps: int = Field(default=STEPS, ge=1, le=MOST_STEPS)
 
 
 class QuickNet(Segmenter):
@@ -29,7 +26,6 @@ class QuickNet(Segmenter):
 
     def __init__(self, options: QuickOptions, class_count: int) -> None:
         super().__init__()
-        self.steps = options.steps
         self.backbone = Encoder()
         self.head = PatchHead(class_count)
         self.objective = nn.Identity()

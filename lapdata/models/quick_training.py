@@ -14,9 +14,9 @@ from lapdata.formats.masks import read_mask
 from lapdata.metrics.overlap import confusion_matrix
 from lapdata.models import run_files, validation
 from lapdata.models.encoder import FEATURE_SIZE, FeatureCache
-from lapdata.models.patch_head import BATCH, GRID, LabelledPatches, PatchHead, fit_head
+from lapdata.models.patch_head import LabelledPatches, PatchHead, fit_head
 from lapdata.models.predictor import Prediction, merged
-from lapdata.models.quick import MOST_STEPS, QuickNet
+from lapdata.models.quick import QuickNet
 from lapdata.models.reports import Outcome, TuningScores
 from lapdata.models.run_files import RunCard
 from lapdata.store.cache import Source
@@ -70,13 +70,10 @@ def train_quick(
     scored = validation.spread(tuned, MOST_SCORED)
     features.fill([source_of(example) for example in (*fitted, *scored)], progress)
     frames = labelled_patches(fitted, features, card.merge, len(card.classes))
-    steps_per_epoch = len(frames) * GRID[0] * GRID[1] / BATCH
-    epochs = card.recipe.training.epochs
-    steps = min(round(epochs * steps_per_epoch), MOST_STEPS) if epochs else network.steps
-    network.head = fit_head(frames, card.seed, steps)
+    network.head = fit_head(frames)
     run_files.write_tensors(folder / run_files.WEIGHTS, network.state_dict())
     scores = _scores(network.head, scored, len(tuned), features, card) if tuned else None
-    outcome = Outcome(FEATURE_SIZE, steps, steps / steps_per_epoch, stopwatch(), "cpu", scores)
+    outcome = Outcome(FEATURE_SIZE, 1, 1, stopwatch(), "cpu", scores)
     run_files.write_card(folder, card.model_copy(update={"outcome": outcome}))
     return outcome
 

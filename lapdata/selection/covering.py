@@ -26,28 +26,30 @@ class Candidates:
 
 @dataclass(frozen=True, slots=True)
 class Pick:
-    """`stands_for` is the share of the pool that it is now the nearest chosen frame to."""
+    """`stands_for` is the share of the pool that is more like it than like any other chosen."""
 
     index: int
-    patient_had: int
+    patients_first: bool
     stands_for: float
 
     def reasons(self) -> Iterator[str]:
-        if not self.patient_had:
+        if self.patients_first:
             yield "this patient's first frame"
-        yield f"best example for {self.stands_for:.1%} of candidates"
+        yield f"stands for {self.stands_for:.1%} of the pool"
 
 
 def cover(
     candidates: Candidates,
     known: Values,
-    had: NDArray[np.floating],
+    had: NDArray[np.intp],
     count: int,
     same_above: float,
     random: np.random.Generator,
 ) -> list[Pick]:
-    """Up to `count` picks. `known` are the vectors of frames that are labelled already, and `had`
-    counts each patient's."""
+    """Up to `count` picks, first one of each patient who has none.
+
+    `known` are the vectors of frames that are labelled already, and `had` counts each patient's.
+    """
     centre, had = candidates.vectors.mean(0), had.copy()
     liking = candidates.worth * random.lognormal(0, _NOISE, len(candidates.worth))
     waiting = np.ones(len(liking), bool)
@@ -59,19 +61,25 @@ def cover(
         twins = _cosines(vectors, vectors) > same_above
         covered = _likeness(vectors, known, centre).max(1, initial=0)
         open_ = ~(_cosines(vectors, known) > same_above).any(1)
-        first = len(picks)
-        while open_.any() and len(picks) < min(count, first + _CHOICES_A_SHORTLIST):
+        nearest, wanted = np.full(len(listed), -1), min(count - len(picks), _CHOICES_A_SHORTLIST)
+        was_first: dict[int, bool] = {}
+        while open_.any() and len(was_first) < wanted:
             gains = np.maximum(likeness - covered, 0) @ candidates.worth[listed]
             merit = (gains + 1e-9) * liking[listed] / (1 + had[patients])
-            best = int(np.where(open_, merit, -1).argmax())
-            nearest = float((likeness[best] > covered).mean())
-            picks.append(Pick(int(listed[best]), int(had[patients[best]]), nearest))
+            unseen = open_ & (had[patients] == 0)
+            best = int(np.where(unseen if unseen.any() else open_, merit, -1).argmax())
+            was_first[best] = not had[patients[best]]
             had[patients[best]] += 1
+            nearest[likeness[best] > covered] = best
             covered = np.maximum(covered, likeness[best])
             open_ &= ~twins[best]
             open_[best] = False
+        picks += [
+            Pick(int(listed[best]), first, float((nearest == best).mean()))
+            for best, first in was_first.items()
+        ]
         waiting[listed[~open_]] = False
-        known = np.concatenate([known, candidates.vectors[[p.index for p in picks[first:]]]])
+        known = np.concatenate([known, vectors[list(was_first)]])
     return picks
 
 
@@ -89,7 +97,8 @@ def _shortlist(patients: NDArray[np.intp], liking: NDArray[np.floating], waiting
 
 def _cosines(first: Values, second: Values) -> Values:
     first, second = (v / (np.linalg.norm(v, axis=1, keepdims=True) + 1e-9) for v in (first, second))
-    return first @ second.T
+    cosines: Values = first @ second.T
+    return cosines
 
 
 def _likeness(first: Values, second: Values, centre: Values) -> Values:

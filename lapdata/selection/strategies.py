@@ -10,7 +10,7 @@ from lapdata.domain.errors import UsageError
 from lapdata.selection.covering import Candidates, cover
 from lapdata.selection.scores import Scores, Values
 from lapdata.selection.spacing import Lineup, Places, evenly, nearest_taken, thinned
-from lapdata.selection.worth import Worth
+from lapdata.selection.worth import Worth, typicality
 
 DEFAULT_POOL = 400
 _CANDIDATES_A_CHOICE = 4
@@ -103,9 +103,9 @@ def _balanced(
     candidates = Candidates(
         vectors[: len(places)],
         lineup.patients[places],
-        np.ones(len(places), np.float32) if worth is None else worth.values,
+        typicality(vectors[: len(places)]) if worth is None else worth.values,
     )
-    had = np.bincount(lineup.patients, lineup.taken)
+    had = np.bincount(lineup.patients[taken], minlength=lineup.patients[-1] + 1)
     picks = cover(candidates, vectors[len(places) :], had, count, evidence.same_above, random)
     choices = []
     for pick in picks:

@@ -1,4 +1,4 @@
-"""How much a run would learn from each frame, class by class, so that small classes count."""
+"""How much a frame would teach, whatever else is chosen."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +10,16 @@ _MUCH_ABOVE, _FLICKER_ABOVE = 2, 0.5
 """From where a class's relative area, and its disagreement, are worth a word."""
 
 
+def typicality(vectors: Values) -> Values:
+    """With no run to ask, usual views teach more than odd ones. By rank, from 0.05 to 1.05."""
+    likeness = vectors @ vectors.mean(0) / (np.linalg.norm(vectors, axis=1) + 1e-9)
+    ranks: Values = likeness.argsort().argsort().astype(np.float32)
+    return ranks / np.float32(len(ranks)) + np.float32(0.05)
+
+
 class Worth:
+    """By a run's scores, class by class, so that small and rare classes count as much as any."""
+
     def __init__(self, scores: Scores, class_names: Sequence[str]) -> None:
         self._names = class_names[1:]
         self._area = _relative(scores.area)

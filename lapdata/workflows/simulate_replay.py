@@ -6,15 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from lapdata.domain.errors import LapdataError, UsageError
+from lapdata.domain.errors import LapdataError
 from lapdata.domain.examples import Example
 from lapdata.domain.merging import Merge
 from lapdata.domain.progress import Progress
 from lapdata.metrics.overlap import Counts, confusion_matrix
 from lapdata.models.patch_head import LabelledPatches, PatchHead, cell_mask, fit_head
-from lapdata.models.quick import QuickOptions
 from lapdata.models.quick_training import MOST_SCORED, labelled_patches, merged_mask, source_of
-from lapdata.models.recipes import load_recipe
 from lapdata.models.validation import spread
 from lapdata.selection.spacing import Lineup
 from lapdata.selection.strategies import DEFAULT_POOL, Strategy, choose
@@ -35,10 +33,7 @@ class Replay:
         device: str | None,
         progress: Progress,
     ) -> None:
-        options = load_recipe("quick", store.root).network
-        if not isinstance(options, QuickOptions):
-            raise UsageError("a simulation needs models/quick.toml to keep the quick architecture")
-        self._steps, self._progress = options.steps, progress
+        self._progress = progress
         self._merge, self._class_count = Merge((), store.classes()), len(store.classes())
         self._patients = np.array([row.patient_id for row in rows], np.intp)
         self._examples = examples_of(store, rows, progress)
@@ -66,7 +61,7 @@ class Replay:
             revealed += labelled_patches(
                 chosen, self._features, self._merge, self._class_count, self._progress
             )
-            head = fit_head(revealed, seed, self._steps)
+            head = fit_head(revealed)
             summarise = partial(self._looking.summarise_with, head, self._merge)
             evidence = replace(evidence, summarise=summarise)
             yield len(revealed), len(set(self._patients[taken])), self._dice(head)

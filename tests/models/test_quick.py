@@ -8,7 +8,7 @@ from lapdata.models.predictor import Predictor
 from lapdata.models.quick_training import source_of
 from lapdata.store.cache import erase_cached
 from lapdata.workflows.examples import approved_examples
-from tests.stand_in_encoder import shorten_quick, stand_in_encoder  # noqa: F401
+from tests.stand_in_encoder import stand_in_encoder  # noqa: F401
 from tests.workspaces import approved_workspace, drawn_still
 
 with_stand_in = pytest.mark.usefixtures("stand_in_encoder")
@@ -24,7 +24,7 @@ def val_dice(workspace, run, class_id):
 
 
 def test_retraining_encodes_nothing_and_repeats_exactly(tmp_path, stand_in_encoder):  # noqa: F811
-    workspace = shorten_quick(approved_workspace(tmp_path))
+    workspace = approved_workspace(tmp_path)
     first, second = workspace.train("quick"), workspace.train("quick")
     assert len(stand_in_encoder) == 6
     weights = [(run.folder / "model.safetensors").read_bytes() for run in (first, second)]
@@ -37,7 +37,7 @@ def test_retraining_encodes_nothing_and_repeats_exactly(tmp_path, stand_in_encod
 
 @with_stand_in
 def test_merged_classes_are_one(tmp_path):
-    workspace = shorten_quick(approved_workspace(tmp_path))
+    workspace = approved_workspace(tmp_path)
     result = workspace.train("quick", merge=["1,2"])
     (dice,) = result.outcome.tuning_scores.dice.values()
     assert dice > 0.85 and val_dice(workspace, result.run, 2) == 0
@@ -51,7 +51,7 @@ def test_a_class_that_nobody_looked_for_is_not_taught_as_absent():
     def found(looked_for):
         drawn = LabelledPatches.of(lambda: looks[mask], mask, frozenset({1}), 2)
         undrawn = LabelledPatches.of(lambda: looks[mask], 0 * mask, frozenset(looked_for), 2)
-        head = fit_head([drawn] + [undrawn] * 19, seed=0, steps=40)
+        head = fit_head([drawn] + [undrawn] * 19)
         return head.probabilities(looks[mask]).argmax(0)
 
     assert (found(()) == mask).all()

@@ -10,7 +10,7 @@ import pytest
 from lapdata import Workspace
 from lapdata.domain.errors import InputError, UsageError
 from tests.models.drawn import add_tiny_recipe
-from tests.stand_in_encoder import shorten_quick, stand_in_encoder  # noqa: F401
+from tests.stand_in_encoder import stand_in_encoder  # noqa: F401
 from tests.workspaces import TEAM, approved_workspace, write_dataset
 
 SIDES = {"a": "train", "b": "train", "c": "val", "d": "test"}
@@ -116,7 +116,7 @@ def test_one_patient_with_repeated_pictures_and_no_weights(tmp_path):
 
 @pytest.mark.parametrize("recipe", ["tiny", "quick"])
 def test_any_run_guides_it_and_scores_each_frame_once(tmp_path, recipe, stand_in_encoder):  # noqa: F811
-    workspace = add_frames(shorten_quick(add_tiny_recipe(approved_workspace(tmp_path))), tmp_path)
+    workspace = add_frames(add_tiny_recipe(approved_workspace(tmp_path)), tmp_path)
     workspace.train(recipe, name="guide")
     result = workspace.select(8)
     assert result.run == "guide"

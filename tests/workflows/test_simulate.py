@@ -8,7 +8,7 @@ from lapdata import Workspace
 from lapdata.domain.errors import LapdataError
 from lapdata.workflows import simulate_replay
 from lapdata.workflows.examples import approved_examples
-from tests.stand_in_encoder import shorten_quick, stand_in_encoder  # noqa: F401
+from tests.stand_in_encoder import stand_in_encoder  # noqa: F401
 from tests.workspaces import approved_workspace
 
 pytestmark = pytest.mark.usefixtures("stand_in_encoder")
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("stand_in_encoder")
 
 @pytest.fixture
 def workspace(tmp_path):
-    return shorten_quick(approved_workspace(tmp_path, frames=4), steps=20)
+    return approved_workspace(tmp_path, frames=4)
 
 
 def test_the_table_the_csv_and_the_plot_agree(workspace, cli):
