@@ -21,6 +21,9 @@ WORTH_ANNOTATING = (
     IN_SEGMENT & ~frames.c.flags.contains("blank") & ~frames.c.flags.contains("frozen")
 )
 IS_NEW = (frames.c.state == State.UNLABELLED) & frames.c.revision_id.is_(None) & WORTH_ANNOTATING
+MAY_GO_OUT = PASSES_GATE & frames.c.patient_id.not_in(
+    select(patients.c.id).where(patients.c.side == Side.EXCLUDED)
+)
 _UNASSIGNED = ~exists().where(assignments.c.frame_id == frames.c.id, IS_OPEN)
 
 
@@ -120,13 +123,11 @@ class _Queues:
 
     def _waiting(self, person: Person, tier: Tier, kind: ColumnElement[bool]) -> Iterator[str]:
         state = State.UNLABELLED if tier is Tier.ANNOTATOR else STATE_OF_TIER[tier]
-        excluded = select(patients.c.id).where(patients.c.side == Side.EXCLUDED)
         query = select(*frames.c["id", "state", "round", "revision_id", "review"]).where(
             frames.c.state == state,
-            PASSES_GATE,
+            MAY_GO_OUT,
             kind,
             _UNASSIGNED,
-            frames.c.patient_id.not_in(excluded),
         )
         with self.desk.connection.execute(query.order_by(*TIME_ORDER)) as rows:
             yield from (row.id for row in rows if review_of(row).obstacle(person) is None)

@@ -10,6 +10,7 @@ from pathlib import Path
 from lapdata.domain.errors import LapdataError, UsageError
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.review import Decision, Tier
+from lapdata.store.settings import SETTINGS_FILE
 from lapdata.system.durable import write_whole
 from lapdata.video.drawn import DrawnOperation
 from lapdata.video.writing import write_video
@@ -19,11 +20,14 @@ from lapdata.workflows.status import Status
 from lapdata.workflows.train import TrainResult
 from lapdata.workflows.workspace import Workspace
 
-_PATIENTS, _SECONDS, _FRAME_RATE = 6, 10, 10
+_PATIENTS, _SECONDS, _FRAME_RATE = 6, 14, 10
+_ROUNDS = {"start": 18, "round-1": 12, "round-2": 18}
+"""Each run's name, and the frames selected for it. The first has no model to help it."""
 _LEFT_WAITING = 3
 _UNFINISHED = ".demo-unfinished"
 _TEAM = {tier: f"scripted-{tier}" for tier in Tier}
 
+_SETTINGS = 'descriptor = "colours"\n'
 _RECIPE = """\
 # AMAY-Net with no pretrained weights, so that the demo downloads nothing.
 extends = "amay-net"
@@ -50,11 +54,14 @@ class DemoResult:
 def demo(
     folder: Path | str | None = None,
     *,
-    minutes: float = 0.7,
+    minutes: float = 0.4,
     narrate: Narrate = lambda _: None,
     progress: Progress = no_progress,
 ) -> DemoResult:
-    """Make a workspace in a new folder, telling `narrate` each command that it stands for."""
+    """Make a workspace in a new folder, telling `narrate` each command that it stands for.
+
+    `minutes` is the budget of each of its three runs.
+    """
     root = _claim(folder)
     operations = {f"case{n:02}.mp4": DrawnOperation(n) for n in range(1, _PATIENTS + 1)}
     for done, (name, operation) in enumerate(operations.items(), 1):
@@ -62,7 +69,9 @@ def demo(
         progress("Drawing videos", done, _PATIENTS)
 
     narrate("lapdata ingest videos/")
-    workspace = Workspace.init(root)
+    settings = Workspace.init(root).root / SETTINGS_FILE
+    write_whole(settings, settings.read_bytes() + _SETTINGS.encode())
+    workspace = Workspace.open(root)
     write_whole(root / "models" / "demo.toml", _RECIPE.encode())
     write_whole(root / "guidelines.md", _GUIDELINES.encode())
     workspace.ingest(root / "videos", progress=progress)
@@ -71,14 +80,25 @@ def demo(
         workspace.add_person(name, tier)
 
     script = _Script(workspace, operations, narrate)
-    script.take_turn(Tier.ANNOTATOR, careless=True)
-    script.take_turn(Tier.INTERMEDIATE)
-    script.take_turn(Tier.ANNOTATOR, leave=_LEFT_WAITING)
-    script.take_turn(Tier.INTERMEDIATE, leave=_LEFT_WAITING)
-    script.take_turn(Tier.AUDITOR, leave=_LEFT_WAITING)
+    previous = None
+    for name, batch in _ROUNDS.items():
+        narrate(f"lapdata select {batch}")
+        workspace.select(batch, progress=progress)
+        if previous:
+            narrate("lapdata predict")
+            workspace.preannotate(progress=progress)
+        else:
+            script.take_turn(Tier.ANNOTATOR, careless=True)
+            script.take_turn(Tier.INTERMEDIATE)
+        for tier in Tier:
+            script.take_turn(tier, leave=_LEFT_WAITING if name == list(_ROUNDS)[-1] else 0)
+        start = f" --start-from {previous}" if previous else ""
+        narrate(f"lapdata train --model demo --minutes {minutes:g} --name {name}{start}")
+        training = workspace.train(
+            "demo", minutes=minutes, name=name, start_from=previous, progress=progress
+        )
+        previous = name
 
-    narrate(f"lapdata train --model demo --minutes {minutes:g} --name demo")
-    training = workspace.train("demo", minutes=minutes, name="demo", progress=progress)
     narrate("lapdata export --format masks --format coco")
     release = workspace.export(format=["masks", "coco"], progress=progress)
     (root / _UNFINISHED).unlink()
@@ -126,7 +146,7 @@ class _Script:
             content = json.loads(file.read_bytes())
             truth = self._truth[content[PACK_KEY]["frame"]]
             if tier is Tier.ANNOTATOR:
-                content["shapes"] = truth[:1] if careless and number % 12 == 5 else truth
+                content["shapes"] = truth[:1] if careless and number % 8 == 5 else truth
             elif len(content["shapes"]) == len(truth):
                 content["flags"][Decision.APPROVE] = True
             else:

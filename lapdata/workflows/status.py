@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from sqlalchemy import ColumnElement, FromClause, func, select, true
+from sqlalchemy import ColumnElement, FromClause, exists, func, select, true
 
 from lapdata.domain.review import STATE_OF_TIER, State, Tier
 from lapdata.store.gate import PASSES_GATE
@@ -11,7 +11,7 @@ from lapdata.store.selections import any_selected
 from lapdata.store.store import Store
 from lapdata.store.tables import answers, assignments, frames, releases, revisions, runs, videos
 from lapdata.workflows.answers import IS_ASIDE
-from lapdata.workflows.assigning import next_to_annotate
+from lapdata.workflows.assigning import IS_NEW, MAY_GO_OUT, next_to_annotate
 from lapdata.workflows.desk import IS_OPEN
 from lapdata.workflows.pace import Pace, ProposalUse, RecentWork, hours_left, proposal_use
 
@@ -82,7 +82,7 @@ def status(store: Store) -> Status:
                 latest, revisions.c.unusable == true(), frames.c.state == State.APPROVED
             ),
             selected=(
-                count(frames, next_to_annotate(connection), PASSES_GATE)
+                count(frames, next_to_annotate(connection), MAY_GO_OUT)
                 if any_selected(connection)
                 else None
             ),
@@ -102,16 +102,23 @@ def status(store: Store) -> Status:
             runs=count(runs, runs.c.finished_at.is_not(None)),
             releases=count(releases),
         )
-    return replace(found, next_step=_next_step(found, protocol.batch))
+        unfinished = frames.c.state.in_([state for state in State if state is not State.APPROVED])
+        any_begun, any_new = (
+            bool(connection.scalar(select(exists().where(kind, MAY_GO_OUT))))
+            for kind in (unfinished & frames.c.revision_id.is_not(None), IS_NEW)
+        )
+    return replace(found, next_step=_next_step(found, protocol.batch, any_begun, any_new))
 
 
-def _next_step(found: Status, batch: int) -> str:
+def _next_step(found: Status, batch: int, any_begun: bool, any_new: bool) -> str:
     approved = found.states[State.APPROVED]
     if not found.frames:
         return "lapdata ingest VIDEOS"
     if found.aside:
         return "lapdata review aside"
-    if approved == found.frames:
+    if not (any_begun or any_new or found.states[State.ANNOTATING]):
+        if not approved:
+            return "lapdata frames, as all are blank, frozen, held, excluded or outside a segment"
         return "lapdata export" if found.runs else "lapdata train, or lapdata export"
     for tier in Tier:
         needed = tier in found.tiers or found.states[STATE_OF_TIER[tier]]
@@ -123,7 +130,7 @@ def _next_step(found: Status, batch: int) -> str:
     unlabelled = found.states[State.UNLABELLED]
     # With no more frames than one batch, there is nothing to choose.
     needs_more = unlabelled > batch if found.selected is None else not found.selected
-    if needs_more and approved + unlabelled == found.frames:
+    if needs_more and not any_begun:
         first = "lapdata train --model quick, then " if approved else ""
         return f"{first}lapdata select {batch}"
     return "lapdata review assign" + (", or lapdata train" if approved else "")

@@ -3,7 +3,7 @@ import pytest
 from lapdata import Workspace
 from lapdata.domain.review import Decision, Tier
 from lapdata.workflows.queues import open_tasks
-from tests.workspaces import answer, square, team_workspace
+from tests.workspaces import answer, approved_workspace, square, team_workspace
 
 
 def test_the_team_s_pace(tmp_path):
@@ -46,3 +46,12 @@ def test_it_says_what_to_do_next(tmp_path):
     assert 'pack "annotator1"' in workspace.status().next_step
     workspace.remove_person("auditor1")
     assert workspace.status().next_step == "lapdata team add NAME --role auditor"
+
+
+def test_frames_that_can_never_go_out_are_no_next_step(tmp_path):
+    workspace = approved_workspace(tmp_path)
+    frame = workspace.frames()[0].id
+    workspace.reopen([frame])
+    assert "team add" in workspace.status().next_step
+    workspace.hold([frame])
+    assert "export" in workspace.status().next_step
