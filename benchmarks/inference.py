@@ -14,10 +14,11 @@ from benchmarks.timing import Ratio, wall_seconds
 from lapdata import Workspace
 from lapdata.formats.images import read_picture
 from lapdata.models.predictor import Predictor
-from lapdata.models.segmenter import network_input, shrunk, shrunk
+from lapdata.models.segmenter import network_input, shrunk
 
 PEER = "smp U-Net (ResNet-18), eager"
 FRAMES, TURNS = 16, 3
+BATCHES = 1, 4
 RECIPE = """
 extends = "amay-net"
 [training]
@@ -65,10 +66,11 @@ def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
             *("--out", scratch / call, "--device", "cpu", "--workspace", workspace.root),
         )
         yield Ratio(f"predict {len(files)} files, {call}", f"{PEER}, in a loop", peer_s, lapdata_s)
-    yield network_alone(Predictor.load(run.folder, "cpu"), files[:: len(files) // FRAMES][:FRAMES])
+    predictor = Predictor.load(run.folder, "cpu", frames=1_000_000)
+    yield from network_alone(predictor, files[:: len(files) // FRAMES][:FRAMES])
 
 
-def network_alone(predictor: Predictor, files: list[Path]) -> Ratio:
+def network_alone(predictor: Predictor, files: list[Path]) -> Iterator[Ratio]:
     """Ours goes from bytes to probabilities; the peer only from normalised input to logits."""
     pictures = [shrunk(read_picture(file), predictor.size) for file in files]
     inputs = network_input(np.stack(pictures), torch.device("cpu"))
@@ -82,14 +84,14 @@ def network_alone(predictor: Predictor, files: list[Path]) -> Ratio:
     for layout in (torch.channels_last, torch.contiguous_format):
         network = smp.Unet("resnet18", encoder_weights=None, classes=7).eval()
         network.to(memory_format=layout)
-        for batch_size in (1, 2, 8):
+        for batch_size in BATCHES:
             batches = [part.contiguous(memory_format=layout) for part in inputs.split(batch_size)]
             contenders.append(partial(run_peer, network, batches))
     ours, *peers = np.min([list(map(seconds, contenders)) for _ in range(TURNS)], axis=0)
-    job = "the network alone in {}, {} frames at {}×{}".format(
-        predictor.runtime, len(files), *predictor.size
-    )
-    return Ratio(job, f"{PEER}, its best layout and batch", min(peers), ours, 2.5)
+    width, height = predictor.size
+    job = f"the network alone in {predictor.runtime}, {len(files)} frames at {width}×{height}"
+    for batch_size, peer_s in zip(BATCHES, np.reshape(peers, (2, -1)).min(0), strict=True):
+        yield Ratio(job, f"{PEER}, better layout, batch {batch_size}", peer_s, ours, 2.5)
 
 
 def seconds(work: Callable[[], object]) -> float:
