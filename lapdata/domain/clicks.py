@@ -9,3 +9,7 @@ class Click(NamedTuple):
     x: float
     y: float
     inside: bool
+
+
+SIZES = 3
+"""One click may mean a detail, a part or the whole. Size 0 is the likeliest."""

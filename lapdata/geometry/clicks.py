@@ -7,8 +7,7 @@ import numpy as np
 
 from lapdata.domain.clicks import Click
 from lapdata.geometry.bitmaps import Region
-from lapdata.geometry.outlines import Polygon
-from lapdata.geometry.proposals import proposal_shapes
+from lapdata.geometry.outlines import Polygon, simplify
 
 
 def clicked_polygons(region: Region, clicks: Sequence[Click]) -> list[Polygon]:
@@ -18,10 +17,11 @@ def clicked_polygons(region: Region, clicks: Sequence[Click]) -> list[Polygon]:
     """
     height, width = region.shape
     parts, _ = cv2.findContours(region.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    wanted = np.zeros(region.shape, np.uint8)
+    wanted = set()
     for x, y, inside in clicks if parts else ():
         if inside:
             place = x * width / 100, y * height / 100
             depths = [cv2.pointPolygonTest(part, place, measureDist=True) for part in parts]
-            cv2.drawContours(wanted, [parts[np.argmax(depths)]], 0, (1,), cv2.FILLED)
-    return [shape.points for shape in proposal_shapes(wanted)]
+            wanted.add(int(np.argmax(depths)))
+    polygons = (simplify(parts[index].reshape(-1, 2) + 0.5) for index in sorted(wanted))
+    return [polygon for polygon in polygons if len(polygon) > 2]

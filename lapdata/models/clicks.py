@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import Sam2Config, Sam2Model
 
 from lapdata.domain.arrays import Picture
@@ -22,6 +23,8 @@ from lapdata.system.parallel import core_count
 SAM = "facebook/sam2.1-hiera-tiny"
 _SIDE = 1024
 _LEVELS = ("fine", "middle", "coarse")
+_MOST_OF_FRAME = 0.5
+_SMOOTHING = 1.5  # Pixels of the model's mask, which has 256 on a side.
 
 
 class ClickModel:
@@ -37,7 +40,7 @@ class ClickModel:
         except (KeyError, RuntimeError) as error:
             raise InputError(f"{file}: does not hold the weights of {SAM}") from error
         self._device = choose_device(None)
-        self._network = torch.nn.Module.to(network, self._device).eval()
+        self._network = torch.nn.Module.to(network, self._device).train(False)
 
     @torch.inference_mode()
     def embed(self, picture: Picture) -> Entry:
@@ -51,15 +54,30 @@ class ClickModel:
         return dict(zip(_LEVELS, halved, strict=True))
 
     @torch.inference_mode()
-    def region(self, embedding: Entry, clicks: Sequence[Click], width: int, height: int) -> Region:
+    def region(
+        self, embedding: Entry, clicks: Sequence[Click], size: int, width: int, height: int
+    ) -> Region:
+        """The first click's region in one of its `SIZES`, corrected by the other clicks."""
         levels = [torch.from_numpy(embedding[name]).to(self._device).float() for name in _LEVELS]
+        offers, scores = self._decode(levels, clicks[:1], None)
+        # On tissue, the model is often surest of "everything but the instruments".
+        scores = scores - ((offers > 0).float().mean((1, 2)) > _MOST_OF_FRAME).float()
+        logits = offers[scores.argsort(descending=True)[size]]
+        if len(clicks) > 1:
+            [logits], _ = self._decode(levels, clicks, logits[None, None])
+        smooth = cv2.GaussianBlur(logits.cpu().numpy(), (0, 0), _SMOOTHING)
+        return np.asarray(cv2.resize(smooth, (width, height)) > 0)
+
+    def _decode(
+        self, levels: list[Tensor], clicks: Sequence[Click], earlier: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         places = torch.tensor([[[(click.x, click.y) for click in clicks]]]) * _SIDE / 100
         inside = torch.tensor([[[int(click.inside) for click in clicks]]])
         output = self._network(
             image_embeddings=levels,
             input_points=places.to(self._device),
             input_labels=inside.to(self._device),
-            multimask_output=len(clicks) == 1,  # One click may mean a part or the whole.
+            input_masks=earlier,
+            multimask_output=earlier is None,
         )
-        logits = output.pred_masks[0, 0, output.iou_scores.argmax()].cpu().numpy()
-        return np.asarray(cv2.resize(logits, (width, height)) > 0)
+        return output.pred_masks[0, 0], output.iou_scores[0, 0]

@@ -75,7 +75,7 @@ class Assistant:
         self._opened: deque[str] = deque(maxlen=_OPEN_TABS)
         self._unreadable: set[Source] = set()
 
-    def outline(self, user_id: int, key: str, clicks: list[Click]) -> Outlines:
+    def outline(self, user_id: int, key: str, clicks: list[Click], size: int = 0) -> Outlines:
         """With no clicks, it only checks, and moves the frame to the front of the queue."""
         theirs = self._tasks(_SENT.where(tasks.c.key == key, tasks.c.user_id == user_id))
         if not theirs:
@@ -93,7 +93,7 @@ class Assistant:
             embedding = self._cache.get(source)
         except (InputError, OSError) as error:  # Its text holds a path, which is not for them.
             raise InputError("This frame cannot be prepared. Draw it by hand.") from error
-        region = self._model.region(embedding, clicks, task.width, task.height)
+        region = self._model.region(embedding, clicks, size, task.width, task.height)
         return [
             [(100 * x / task.width, 100 * y / task.height) for x, y in polygon]
             for polygon in clicked_polygons(region, clicks)

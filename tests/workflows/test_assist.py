@@ -28,7 +28,7 @@ class Counting:
         self.embedded += 1
         return {"picture": picture}
 
-    def region(self, embedding, clicks, width, height):
+    def region(self, embedding, clicks, size, width, height):
         return embedding["picture"][..., 1] > 170
 
 

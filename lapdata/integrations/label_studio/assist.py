@@ -14,7 +14,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from lapdata.domain.clicks import Click
+from lapdata.domain.clicks import SIZES, Click
 from lapdata.domain.errors import LapdataError
 from lapdata.integrations.label_studio.network import LOOPBACK
 
@@ -25,8 +25,8 @@ _Percent = Annotated[float, Field(ge=0, le=100)]
 
 Outlines = list[list[tuple[float, float]]]
 """Polygons, in percent of the picture's sides."""
-Outline = Callable[[int, str, list[Click]], Outlines]
-"""Takes a user's id, a task's key and the clicks. A LapdataError's text is shown to them."""
+Outline = Callable[[int, str, list[Click], int], Outlines]
+"""Takes a user's id, a task's key, clicks and a size. They are shown a LapdataError's text."""
 
 
 class _Question(BaseModel):
@@ -34,6 +34,7 @@ class _Question(BaseModel):
 
     key: str
     clicks: Annotated[list[tuple[_Percent, _Percent, bool]], Field(max_length=MOST_CLICKS)]
+    size: Annotated[int, Field(ge=0)] = 0
 
 
 @contextmanager
@@ -54,7 +55,8 @@ def answering(outline: Outline) -> Iterator[str]:
             try:
                 question = _Question.model_validate_json(body)
                 clicks = [Click(*click) for click in question.clicks]
-                outlines = outline(int(self.headers["Lapdata-User"]), question.key, clicks)
+                user_id = int(self.headers["Lapdata-User"])
+                outlines = outline(user_id, question.key, clicks, question.size % SIZES)
             except ValidationError:
                 return self._reply(400, detail=f"Give up to {MOST_CLICKS} clicks on the picture.")
             except LapdataError as refusal:

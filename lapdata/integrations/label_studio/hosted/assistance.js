@@ -2,7 +2,8 @@
 // A click never becomes a region, so none can be left behind as a key point.
 (() => {
   const HINTS = {
-    on: "Choose a class and click the structure. Then Shift+click adds, right-click takes away.",
+    on: "Choose a class and click the structure. Then W tries another size, " +
+      "Shift+click adds and right-click takes away.",
     off: "You are drawing by hand.",
   };
   const panel = document.createElement("div");
@@ -14,7 +15,7 @@
   const [toggle, status] = panel.querySelectorAll("input, [role=status]");
 
   let key; // Of the task on the screen.
-  let last; // The latest outline: its clicks, class and regions, and their corners as they came.
+  let last; // The latest outline: its clicks, size, class and regions, and how those came.
   let work = Promise.resolve();
   let pressed;
 
@@ -24,8 +25,8 @@
   const stop = (event) => (event.preventDefault(), event.stopImmediatePropagation());
   const say = (text) => (status.textContent = text ?? HINTS[toggle.checked ? "on" : "off"]);
 
-  async function ask(asked, clicks) {
-    const body = JSON.stringify({ key: asked, clicks });
+  async function ask(asked, clicks, size) {
+    const body = JSON.stringify({ key: asked, clicks, size });
     const reply = await fetch("/api/lapdata/assist/", { method: "POST", body });
     const answer = await reply.json();
     if (!reply.ok) throw new Error(answer.detail);
@@ -48,23 +49,25 @@
     say();
   };
 
-  function cornersOf(ids) {
-    const regions = annotation().regions.filter((region) => ids.includes(region.cleanId));
-    return JSON.stringify(regions.map((region) => region.points.map(({ x, y }) => [x, y])));
-  }
+  const regionsOf = (ids) => annotation().regions.filter((region) => ids.includes(region.cleanId));
+  const stateOf = (ids) =>
+    JSON.stringify(regionsOf(ids).map((one) => [one.labels, one.points.map(({ x, y }) => [x, y])]));
+  // Replacing an outline that has been edited would lose that work.
+  const untouched = (drawn) => drawn && stateOf(drawn.ids) === drawn.state;
 
-  const untouched = (drawn) => drawn && cornersOf(drawn.ids) === drawn.corners;
-
+  // With a class it begins an outline. Otherwise it corrects the last, or with no click resizes it.
   async function outline(asked, click, label) {
     const earlier = label ? null : last;
     const stale = () => asked !== currentKey() || (!label && !untouched(earlier));
     if (stale()) return;
-    const clicks = [...(earlier?.clicks ?? []), click];
+    const clicks = click ? [...(earlier?.clicks ?? []), click] : earlier.clicks;
+    const size = earlier ? earlier.size + (click ? 0 : 1) : 0;
     say("Outlining…");
-    const outlines = await ask(asked, clicks);
+    const outlines = await ask(asked, clicks, size);
     if (asked !== currentKey()) return;
     if (stale() || annotation().isDrawing) return say();
-    if (!outlines.length) return say("Nothing was found there. Click elsewhere.");
+    if (!outlines.length && !click) earlier.size = size;
+    if (!outlines.length) return say("Nothing was found. Try again.");
     const [shown, labels] = [annotation(), label ? [label] : earlier.labels];
     const results = outlines.flatMap((points, index) => {
       const [common, value] = [{ id: `part${index}`, to_name: "image" }, { points, closed: true }];
@@ -76,13 +79,13 @@
     shown.history.freeze("assist"); // One step to undo.
     if (earlier) {
       shown.unselectAll();
-      for (const region of shown.regions) if (earlier.ids.includes(region.cleanId)) region.deleteRegion();
+      for (const region of regionsOf(earlier.ids)) region.deleteRegion();
     }
     const before = new Set(shown.regions);
     shown.appendResults(results);
     shown.history.unfreeze("assist");
     const ids = shown.regions.filter((region) => !before.has(region)).map((region) => region.cleanId);
-    last = { clicks, labels, ids, corners: cornersOf(ids) };
+    last = { clicks, size, labels, ids, state: stateOf(ids) };
     say();
   }
 
@@ -91,10 +94,13 @@
     const [x, y] = image().fixZoomedCoords([event.clientX - box.left, event.clientY - box.top]);
     const place = [image().canvasToInternalX(x), image().canvasToInternalY(y)];
     if (place.some((percent) => percent < 0 || percent > 100)) return;
-    const asked = key;
     annotation().unselectAll(); // So the next click edits, as it does after drawing by hand.
+    inTurn(key, [...place, inside], label);
+  }
+
+  function inTurn(asked, click, label) {
     work = work
-      .then(() => outline(asked, [...place, inside], label))
+      .then(() => outline(asked, click, label))
       .catch((error) => asked === key && say(error.message));
   }
 
@@ -131,10 +137,10 @@
   addEventListener("keydown", (event) => {
     const plain = !(event.ctrlKey || event.metaKey || event.altKey || event.repeat);
     const typing = event.target.matches?.("textarea, input:not([type=checkbox], [type=radio])");
-    if (event.key === "m" && plain && !typing && panel.isConnected) {
-      stop(event);
-      toggle.click();
-    }
+    if (!plain || typing || !panel.isConnected || !["m", "w"].includes(event.key)) return;
+    stop(event);
+    if (event.key === "m") toggle.click();
+    else if (toggle.checked) inTurn(key);
   }, true);
 
   setInterval(() => {
