@@ -44,7 +44,8 @@ class Colours:
 
 def snap_to_edges(maps: Maps, picture: Picture) -> Maps:
     """The guided filter of He, Sun and Tang: in each window, a map is linear in the colour."""
-    guide = np.moveaxis(picture, 2, 0).astype(np.float32, order="C") / 255
+    guide = np.moveaxis(picture, 2, 0).astype(np.float32, order="C")
+    guide /= 255
     mean = _local_mean(guide)
     pairs = [guide[i] * guide[j] for i, j in product(range(3), repeat=2)]
     spread = _local_mean(np.stack(pairs)).reshape(3, *guide.shape) - mean[:, None] * mean
@@ -69,7 +70,7 @@ def follow_flow(maps: Maps, before: Picture, after: Picture) -> tuple[Maps, NDAr
     origin += flow.calc(grey[0], grey[1], np.zeros_like(origin))
 
     def moved(values: np.ndarray) -> np.ndarray:
-        return cv2.remap(values, *cv2.split(origin), cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+        return cv2.remap(values, origin, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     error = cv2.blur(cv2.absdiff(moved(before), after).mean(axis=2, dtype=np.float32), (9, 9))
     return np.stack([moved(one) for one in maps]), np.exp(-((error / _FLOW_ERROR) ** 2))
