@@ -1,10 +1,13 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from lapdata.domain.errors import UsageError
-from tests.workspaces import team_workspace
+from tests.labelme_gui import save_in_labelme
+from tests.workspaces import TEAM, team_workspace
 
 TRIANGLE = {"label": "Hepatic  Vein", "shape_type": "polygon", "points": [[5, 5], [40, 5], [5, 40]]}
 
@@ -199,3 +202,22 @@ def test_a_zipped_pack_says_to_unpack_it(workspace, tmp_path):
     archive = shutil.make_archive(tmp_path / "back", "zip", workspace.pack("annotator1").folder)
     with pytest.raises(UsageError, match="unpack it"):
         workspace.import_annotations(archive, by="annotator1")
+
+
+@pytest.mark.slow
+def test_a_real_frame_through_all_tiers_in_the_real_labelme(cli, real_data, tmp_path):
+    cli("ingest", real_data / "videos/autolaparo.mp4")
+    for name, tier in TEAM.items():
+        cli("team", "add", name, "--role", tier)
+        cli("review", "assign", "--to", name, "--count", 1)
+        cli("review", "pack", name, "--out", name)
+        file = first_file(tmp_path / name)
+        if tier == "annotator":
+            edit(file.parent, shapes=[TRIANGLE | {"group_id": None, "flags": {}}])
+        save_in_labelme([file], {file: ["tag: blood" if tier == "annotator" else "approve"]})
+        assert cli("import", name, "--by", name, "--json").json["taken"] == 1
+    (frame,) = cli("frames", "--state", "approved", "--json").json
+    assert frame["revision"] == 1, "saving untouched shapes is no correction"
+    cli("export", "--split", "none", "--out", "out")
+    mask = np.asarray(Image.open(tmp_path / f"out/masks/{frame['id']}.png"))
+    assert (mask.shape, np.count_nonzero(mask == 2)) == ((1080, 1920), 36 * 37 // 2)
