@@ -93,17 +93,22 @@ def test_people_can_annotate_and_nothing_else(label_studio):
     project, task = project_with_a_frame(label_studio)
     (label_studio.media / "frames" / "link").symlink_to(label_studio.state / "access.json")
     account = account_on(label_studio, "guarded")
+    invitation = label_studio.connection.get("/api/invite").json()["token"]
+    assert invitation in label_studio.connection.get("/api/organizations/1").text
     with logged_in(label_studio.connection, account) as person:
         assert person.get(FRAME).status_code == 200
         assert person.get(FRAME, headers={"Range": "bytes=0-9"}).status_code == 206
         for name in ("frames/link", "../state/access.json", "frames/%00"):
             assert person.get(f"/data/local-files/?d={name}").status_code == 404
+        for page in ("/api/organizations/", "/api/organizations/1/memberships", "/people/"):
+            assert invitation not in person.get(page).text, page
         submit = f"/api/tasks/{task}/annotations"
         assert person.post(submit, json={"result": []}).status_code == 201
         elsewhere = {"Sec-Fetch-Site": "same-site"}
         assert person.post(submit, json={"result": []}, headers=elsewhere).status_code == 403
         for call in (
             "GET /api/invite",
+            "GET /api/organizations/1",
             "POST /api/projects",
             "POST /api/ml/",
             "POST /api/webhooks/",

@@ -26,7 +26,8 @@ _WRITABLE = re.compile(
     r"|api/dm/views(/.*)?"
     r"|api/current-user/(hotkeys|product-tour))/?"
 )
-_UNREADABLE = re.compile(r"/api/(invite|webhooks|projects/\d+/export)")
+# An organisation's record holds the invitation's token too.
+_UNREADABLE = re.compile(r"/api/(invite|organizations/\d+/?$|webhooks|projects/\d+/export)")
 _PASSWORD_PATH = "/api/lapdata/password/"
 # Label Studio's pages load trackers and scripts from other sites.
 _THIS_SITE_ONLY = (
