@@ -103,7 +103,7 @@ def read_result(result: object, sent: Sent) -> Reading:
     if _DECISIONS[verdicts[0]] is Decision.APPROVE:
         doubt = _doubt_of_approval(entries, annotation, ticked, sent)
         return replace(reading, decision=Decision.APPROVE, doubt=doubt)
-    if not shapes and sent.assignment not in assignments_in(entries):
+    if sent.assignment not in assignments_in(entries):
         return replace(reading, decision=Decision.REJECT, doubt=_BARE)
     return replace(reading, decision=Decision.REJECT)
 

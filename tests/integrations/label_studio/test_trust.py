@@ -57,6 +57,7 @@ def test_a_verdict_never_arrives_ticked():
         (APPROVE, lambda _: [], "not on the screen"),
         (tick("Reject") + typed("empty!"), lambda _: [], "not on the screen"),
         (APPROVE + polygon(), lambda _: [], "not on the screen"),
+        (tick("Reject") + typed("like this") + polygon(), lambda _: [], "not on the screen"),
         (APPROVE, without_regions, "no shapes"),
         (APPROVE + NOTHING, list, "has shapes"),
         (APPROVE, shifted(4), "moved as a whole"),
