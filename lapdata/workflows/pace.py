@@ -65,7 +65,8 @@ class RecentWork:
         given = select(*asked, *answers.c["assignment_id", "created_at", "seconds"])
         given = given.join_from(answers, assignments).where(answers.c.doubt.is_(None))
         latest_first = connection.execute(given.order_by(answers.c.id.desc()).limit(_RECENT)).all()
-        self._answers = list({row.assignment_id: row for row in reversed(latest_first)}.values())
+        # Each assignment's first answer, since an update has no seconds.
+        self._answers = list({row.assignment_id: row for row in latest_first}.values())
         parent = revisions.alias()
         is_correction = (revisions.c.assignment_id == verdicts.c.assignment_id).is_(True)
         judged = (

@@ -38,6 +38,16 @@ def test_the_team_s_pace(tmp_path):
     assert found.hours_left_in_all * 3600 == pytest.approx(1.25 * (7 * 80 + 2 * 5))
 
 
+def test_an_update_keeps_the_seconds_of_the_first_answer(tmp_path):
+    workspace = team_workspace(tmp_path)
+    workspace.assign(count=1)
+    (task,) = open_tasks(workspace)
+    answer(workspace, task, square(), seconds=50)
+    answer(workspace, task, square(left=17))
+    pace = workspace.status().tiers[Tier.ANNOTATOR]
+    assert (pace.done, pace.median_seconds) == (1, 50)
+
+
 def test_it_says_what_to_do_next(tmp_path):
     assert "ingest" in Workspace.init(tmp_path / "empty").status().next_step
     workspace = team_workspace(tmp_path)
