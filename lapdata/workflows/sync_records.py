@@ -115,6 +115,14 @@ def forget_tasks(store: Store, keys: Iterable[str]) -> None:
             database.execute(delete(tasks).where(among(tasks.c.key, keys)))
 
 
+def of_task(
+    database: Connection, column: ColumnElement[Any], assignment_id: str, key: str | None
+) -> Any:
+    """A value of the task with this key, or else of the assignment's latest."""
+    theirs = select(column).where(tasks.c.assignment_id == assignment_id)
+    return database.scalar(theirs.order_by(tasks.c.key != key, tasks.c.sent_at.desc()).limit(1))
+
+
 def what_was_sent(
     database: Connection, classes: ClassSet, assignment_id: str, key: str | None = None
 ) -> Sent | None:
@@ -123,8 +131,7 @@ def what_was_sent(
     asked = database.execute(query.where(assignments.c.id == assignment_id)).first()
     if asked is None:
         return None
-    theirs = select(tasks.c.shown).where(tasks.c.assignment_id == assignment_id)
-    shown = database.scalar(theirs.order_by(tasks.c.key != key, tasks.c.sent_at.desc()).limit(1))
+    shown = of_task(database, tasks.c.shown, assignment_id, key)
     if shown is not None:
         annotation = Annotation.from_json(shown)
     else:

@@ -23,7 +23,7 @@ from lapdata.store.tables import label_studio_tasks as tasks
 from lapdata.system.durable import sync_folder, write_whole
 from lapdata.workflows.answers import Answer, Outcome, receive
 from lapdata.workflows.desk import IS_OPEN, Desk, open_desk
-from lapdata.workflows.sync_records import change_tasks, what_was_sent
+from lapdata.workflows.sync_records import change_tasks, of_task, what_was_sent
 
 _SKIPPED = "skipped"
 _NO_PICTURE = "its picture could not be loaded"
@@ -177,9 +177,8 @@ class Results:
     ) -> str | None:
         """Returns the reason why it does not count, if it does not."""
         said = read.annotation, read.decision, read.comment, seconds, read.doubt
-        shown = select(tasks.c.proposal_id).where(tasks.c.key == raw.get("key"))
-        answer = Answer(assignment, Channel.LABEL_STUDIO, *said, raw, desk.connection.scalar(shown))
-        receipt = receive(desk, answer)
+        proposal = of_task(desk.connection, tasks.c.proposal_id, assignment, raw.get("key"))
+        receipt = receive(desk, Answer(assignment, Channel.LABEL_STUDIO, *said, raw, proposal))
         self._tally.accepted += receipt.outcome is Outcome.ACCEPTED
         if receipt.doubt:
             frame = select(assignments.c.frame_id).where(assignments.c.id == assignment)

@@ -8,7 +8,7 @@ from sqlalchemy import select, update
 
 from lapdata.domain.review import State
 from lapdata.integrations.label_studio.projects import list_projects
-from lapdata.store.tables import answers, label_studio_tasks, patients, revisions
+from lapdata.store.tables import answers, label_studio_tasks, patients, proposals, revisions
 from lapdata.workflows import sync_pass
 from lapdata.workflows.proposals import Proposal, attach
 from tests.integrations.label_studio.reviewing import APPROVE, DRAWN, offered, polygon, tick, typed
@@ -26,6 +26,13 @@ def labels(task):
 def column(workspace, column):
     with workspace.reading() as database:
         return list(database.scalars(select(column)))
+
+
+def propose(workspace, frame):
+    with workspace.writing() as database:
+        database.execute(update(patients), {"side": "train"})
+    attach(workspace, [Proposal(frame, square(2).shapes)])
+    assert workspace.sync().sent == 1
 
 
 def test_a_reviewer_sees_the_answer_tags_and_question_and_no_source_name(review, label_studio):
@@ -232,6 +239,28 @@ def test_new_classes_and_proposals_reach_open_tasks_but_spare_drafts(review):
     assert task_of(workspace, begun).base.shapes[0].class_id == 2
     assert task_of(workspace, fresh).base == square(2)
     assert [bool(one) for one in column(workspace, revisions.c.proposal_id)] == [False, True]
+
+
+def test_a_proposal_is_taken_back_when_its_frame_moves_to_a_held_out_patient(review):
+    workspace, (frame,) = review.workspace, review.begin()
+    propose(workspace, frame)
+    assert labels(review["annotator1"].next()) == ["hepatic vein"]
+    with workspace.writing() as database:
+        database.execute(update(patients), {"side": "test"})
+    assert workspace.sync().sent == 1
+    assert labels(review["annotator1"].next()) == []
+
+
+def test_an_answer_in_a_copy_of_its_task_still_names_the_proposal(review):
+    workspace, (frame,) = review.workspace, review.begin()
+    propose(workspace, frame)
+    task = review["annotator1"].next()
+    (copy,) = review.project("annotator1").add([{"data": task["data"]}])
+    review["annotator1"].submit({"id": copy}, offered(task) + tick("Done"))
+    workspace.sync()
+    (kept,) = workspace.aside()
+    workspace.resolve(kept.id, take=True)
+    assert column(workspace, revisions.c.proposal_id) == column(workspace, proposals.c.id)
 
 
 def test_a_colleague_who_looks_or_answers_costs_the_annotator_nothing(review):
