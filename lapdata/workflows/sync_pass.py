@@ -118,6 +118,8 @@ class _Pass:
             self._match(queue)  # An import that timed out may have arrived by now.
         if self.thorough:
             self._clear_away(queues, former)
+        if self.removed_tasks or (self.thorough and isinstance(self.pictures, MediaFolder)):
+            self.pictures.keep_only(self._pictures_in_use())
 
         self.counts |= {queue.person_id: queue.project.counts for queue in (*queues, *former)}
         # On somebody else's server, a person's link names their project.
@@ -159,7 +161,8 @@ class _Pass:
             if project := self.projects.find(person):
                 queues.append(Queue(person, None, project))
             else:
-                forget_tasks(self.store, task_keys(self.store, person))
+                forget_tasks(self.store, keys := task_keys(self.store, person))
+                self.removed_tasks |= bool(keys)
         return queues
 
     def _read(self, queue: Queue) -> bool:
@@ -265,8 +268,6 @@ class _Pass:
         for queue in former:
             if not queue.project.size:
                 queue.project.delete()
-        if self.removed_tasks or isinstance(self.pictures, MediaFolder):
-            self.pictures.keep_only(self._pictures_in_use())
 
     def _delete(self, queue: Queue, rows: list[AnyRow]) -> None:
         drafted = queue.project.drafted()

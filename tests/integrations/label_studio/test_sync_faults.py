@@ -13,7 +13,7 @@ from lapdata.integrations.label_studio.connection import LabelStudioError, _Clie
 from lapdata.integrations.label_studio.projects import Project, list_projects
 from lapdata.workflows import sync_pass
 from lapdata.workflows.queues import open_tasks
-from lapdata.workflows.review_server import home
+from lapdata.workflows.review_server import ReviewServer, home
 from tests.integrations.label_studio.reviewing import APPROVE, DRAWN, Review, offered
 from tests.workspaces import TEAM, task_of, team_workspace
 
@@ -175,6 +175,23 @@ def test_a_frame_whose_file_is_gone_is_named_and_the_others_go(review):
     image.unlink()
     result = workspace.sync()
     assert (result.sent, [problem.source for problem in result.problems]) == (2, [str(image)])
+
+
+def test_an_upload_goes_with_its_deleted_task_in_a_quick_pass_too(review):
+    workspace, counts = review.workspace, {}
+    uploading = ReviewServer(review.connection, home(workspace) / "logins.json")
+    (frame,) = workspace.assign(to="annotator1", count=1).handouts[0].frames
+    for _ in "ab":  # The second pass counts the task that the first sent.
+        sync_pass.sync_pass(workspace, uploading, counts)
+    (task,) = review.tasks("annotator1")
+    client, picture = review["annotator1"].client, task["data"]["image"]
+    assert client.get(picture).is_success
+
+    review.connection.sdk.tasks.delete(str(task["id"]))
+    workspace.hold([frame])
+    sync_pass.sync_pass(workspace, uploading, counts)
+    sync_pass.sync_pass(workspace, uploading)
+    assert client.get(picture).is_error
 
 
 def test_a_server_that_cannot_see_the_workspace(stock_label_studio, cli, tmp_path, monkeypatch):
