@@ -27,8 +27,6 @@ def demo(
     states = ", ".join(f"{number} {state}" for state, number in result.status.states.items())
     say(f"\n{count(result.status.frames, 'drawn frame')}: {states}.")
     if scores := result.training.outcome.tuning_scores:
-        say(
-            f"Run {result.training.run} has a mean Dice of {scores.mean_dice:.2f} on drawn val frames."
-        )
+        say(f"Run {result.training.run} has a mean val Dice of {scores.mean_dice:.2f}.")
     say(f"The release is in {result.release.folder}")
     suggest(f'cd "{result.folder}", then try lapdata status, review serve, evaluate or browse')

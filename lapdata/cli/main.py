@@ -1,12 +1,30 @@
 """The `lapdata` command. Modules here import their workflows late, to keep `--help` quick."""
 
 import sys
-from importlib import import_module
-from pathlib import Path
-from typing import Annotated
 
 import typer
 
+from lapdata.cli import (
+    browse,
+    convert,
+    demo,
+    evaluate,
+    export,
+    intake,
+    overview,
+    predict,
+    propagate,
+    qc,
+    review,
+    runs,
+    score,
+    segments,
+    select,
+    setup,
+    team,
+    train,
+)
+from lapdata.cli import serve as serve  # Adds its commands to `review` and `team`.
 from lapdata.cli.console import err
 from lapdata.domain.errors import LapdataError, UsageError
 
@@ -18,10 +36,27 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 
-for name in sorted(p.stem for p in Path(__file__).parent.glob("*.py")):
-    module = import_module(f"lapdata.cli.{name}") if name not in ("main", "__init__") else None
-    if hasattr(module, "app"):
-        app.add_typer(module.app)
+for module in (
+    demo,
+    setup,
+    intake,
+    segments,
+    overview,
+    team,
+    select,
+    review,
+    train,
+    predict,
+    propagate,
+    evaluate,
+    browse,
+    export,
+    qc,
+    runs,
+    convert,
+    score,
+):
+    app.add_typer(module.app)
 
 
 def main() -> None:

@@ -26,5 +26,12 @@ class Example:
     chosen_by_model: bool = False
     sequence: str | None = None
     time_s: float | None = None
+    from_proposal: bool = False
+
+    @property
+    def biased(self) -> bool:
+        """A model had a say in it. A patient's correction can bring it to a held-out side."""
+        return self.chosen_by_model or self.from_proposal
+
     checksum: str = ""
     """The SHA-256 of `image`."""

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import insert, select, update
 
@@ -24,7 +24,8 @@ class Answer:
     """`comment` is a reviewer's reason or an annotator's question.
 
     An editor that distrusts an answer gives its `doubt`, with the `raw` result to keep.
-    `annotation` is None only if the result could not be read. `proposal` is the one shown.
+    `annotation` is None only if the result could not be read. `proposal` is the one shown, and
+    `writer` the person who wrote it last.
     """
 
     assignment: str
@@ -36,6 +37,7 @@ class Answer:
     doubt: str | None = None
     raw: Any = None
     proposal: int | None = None
+    writer: int | Literal["assignee", "unknown"] = "assignee"
 
     def content(self) -> dict[str, Any]:
         return {
@@ -44,6 +46,7 @@ class Answer:
             "comment": self.comment,
             "raw": self.raw,
             "proposal": self.proposal,
+            "writer": self.writer,
         }
 
 
@@ -165,6 +168,11 @@ def resolve(store: Store, answer_id: int, *, take: bool) -> str:
             annotation = Annotation.from_json(answer.content["annotation"])
             origin = _origin(desk, asked, Channel(answer.channel))
             origin = replace(origin, proposal=answer.content["proposal"])
-            desk.submit(asked.frame_id, annotation, origin, as_author=asked.tier == Tier.ANNOTATOR)
+            # Whoever really wrote it gets the credit, and so cannot go on to review it.
+            by_another = (writer := answer.content["writer"]) != "assignee"
+            if by_another:
+                origin = replace(origin, person=desk.team.get(writer))
+            as_author = by_another or asked.tier == Tier.ANNOTATOR
+            desk.submit(asked.frame_id, annotation, origin, as_author=as_author)
         execute(update(answers).where(this), {"resolution": "taken" if take else "dismissed"})
     return str(asked.frame_id)

@@ -18,7 +18,7 @@ from lapdata.metrics.frames import Conventions
 from lapdata.metrics.speed import frames_per_second
 from lapdata.metrics.summary import Summary, summarise
 from lapdata.store.store import Store
-from lapdata.store.tables import events, revisions
+from lapdata.store.tables import events
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.browse_relabel import MODEL_INFLUENCE
 from lapdata.workflows.evaluate_folder import MaskFolder
@@ -148,13 +148,9 @@ def _held_out(
     approved = approved_examples(store, [split], progress)
     if not approved:
         raise LapdataError(f"{split} has no approved frames; see `lapdata status`")
-    # A patient's correction can bring a frame that was pre-annotated in train to a held-out side.
-    query = select(revisions.c.frame_id).where(revisions.c.proposal_id.is_not(None))
-    with store.reading() as connection:
-        proposed = set(connection.scalars(query))
-    chosen = {example.frame for example in approved if example.chosen_by_model}
-    proposed &= {example.frame for example in approved} - chosen
-    unbiased = [e for e in approved if e.frame not in chosen and e.frame not in proposed]
+    chosen = sum(example.chosen_by_model for example in approved)
+    unbiased = [example for example in approved if not example.biased]
+    proposed = len(approved) - len(unbiased) - chosen
     if not (unbiased or include_model_chosen):
         raise LapdataError(
             f"a model chose or pre-annotated all the approved frames of {split}, which biases a "
@@ -166,7 +162,7 @@ def _held_out(
         ("their truth began as a proposal", proposed),
     ):
         if biased:
-            notes.append(f"Frames {outcome} because {cause}: {len(biased)}.")
+            notes.append(f"Frames {outcome} because {cause}: {biased}.")
     return approved if include_model_chosen else unbiased
 
 

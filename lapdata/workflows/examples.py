@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Select, select
+from sqlalchemy import Select, exists, select
 
 from lapdata.domain.examples import Example
 from lapdata.domain.progress import Progress, no_progress
@@ -19,6 +19,7 @@ from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
 
 _BATCH = 256
+_EARLIER = revisions.alias()
 
 REVISED_FRAMES = select(
     *frames.c[
@@ -26,6 +27,9 @@ REVISED_FRAMES = select(
     ],
     *patients.c["pseudonym", "side", "centre"],
     revisions.c.id.label("revision"),
+    exists()
+    .where(_EARLIER.c.frame_id == frames.c.id, _EARLIER.c.proposal_id.is_not(None))
+    .label("from_proposal"),
     *revisions.c["looked_for", "tags", "digest", "areas"],
 ).join_from(frames, patients)
 """Columns for `examples_of`. Join `revisions` to it."""
@@ -65,6 +69,7 @@ def examples_of(
             centre=row.centre,
             tags=frozenset(row.tags),
             chosen_by_model=row.chosen_by == "model",
+            from_proposal=row.from_proposal,
             sequence=row.sequence or None,
             time_s=row.time_s,
             checksum=row.sha256,

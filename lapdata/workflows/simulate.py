@@ -86,7 +86,7 @@ def simulate(
         rows = connection.execute(
             query.where(patients.c.side == Side.TRAIN, WORTH_ANNOTATING)
         ).all()
-    val = [e for e in approved_examples(store, [Side.VAL], progress) if not e.chosen_by_model]
+    val = [e for e in approved_examples(store, [Side.VAL], progress) if not e.biased]
     if not rows or not val:
         raise LapdataError(
             "a simulation needs approved frames of training patients and of val patients; "

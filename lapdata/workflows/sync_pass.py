@@ -92,6 +92,7 @@ class _Pass:
     def run(self, progress: Progress) -> SyncResult:
         members = {person.name: person.id for person in team(self.store)}
         accounts = ensure_accounts(self.server.connection, self.server.logins, members)
+        self.results.people = {one.user_id: members[name] for name, one in accounts.items()}
         left = self._revoke(list(members))
         settings = self._settings({members[name]: account for name, account in accounts.items()})
         queues = [

@@ -49,6 +49,8 @@ class Results:
         self._pictures = pictures
         self._strays = strays
         self._tally = tally
+        self.people: dict[int, int] = {}
+        """By their user id on the server."""
 
     def collect(self, project: Project, rows: Sequence[AnyRow]) -> dict[int, str]:
         """Read these rows' tasks. Returns when each had last changed, by task id."""
@@ -178,7 +180,13 @@ class Results:
         """Returns the reason why it does not count, if it does not."""
         said = read.annotation, read.decision, read.comment, seconds, read.doubt
         proposal = of_task(desk.connection, tasks.c.proposal_id, assignment, raw.get("key"))
-        receipt = receive(desk, Answer(assignment, Channel.LABEL_STUDIO, *said, raw, proposal))
+        answer = Answer(assignment, Channel.LABEL_STUDIO, *said, raw, proposal)
+        if "updated_by" in raw:
+            assignee = select(assignments.c.person_id).where(assignments.c.id == assignment)
+            writer = self.people.get(raw["updated_by"])
+            if writer != desk.connection.scalar(assignee):
+                answer = replace(answer, writer="unknown" if writer is None else writer)
+        receipt = receive(desk, answer)
         self._tally.accepted += receipt.outcome is Outcome.ACCEPTED
         if receipt.doubt:
             frame = select(assignments.c.frame_id).where(assignments.c.id == assignment)

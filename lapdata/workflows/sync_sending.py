@@ -159,7 +159,7 @@ class Sender:
         try:
             task_ids = queue.project.add([parcel.task for parcel in parcels])
         except LabelStudioError as error:
-            if error.status != 400:
+            if error.status not in (400, 413):
                 raise
             # One task that the server refuses must not hold up the others.
             forget_tasks(self._store, keys)

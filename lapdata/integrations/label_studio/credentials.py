@@ -39,7 +39,8 @@ class Credentials:
             self.logins = {name: Login(**record) for name, record in records.items()}
         except (ValueError, TypeError, AttributeError) as error:
             raise InputError(
-                f"{path}: is damaged; delete it, and everyone gets a new login"
+                f"{path}: is damaged; restore it, or delete it together with the server's data "
+                "(else the old accounts stay open), and everyone gets a new login"
             ) from error
 
     def put(self, name: str, login: Login) -> None:

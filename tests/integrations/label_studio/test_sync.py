@@ -298,3 +298,12 @@ def test_a_former_member_is_locked_out_and_their_frames_handed_on(review, monkey
     assert review.waiting("annotator1") == [task_of(workspace, f).assignment for f in handed]
     assert leaver.client.get("/api/projects/").status_code in (401, 403)
     assert project not in [one["id"] for one in list_projects(review.connection)]
+
+
+def test_a_colleague_s_drawing_that_is_taken_is_not_theirs_to_review(review):
+    (frame,) = review.begin()
+    review["reviewer1"].submit(review.tasks("annotator1")[0], DRAWN)
+    workspace = review.workspace
+    workspace.sync()
+    workspace.resolve(workspace.aside()[0].id, take=True)
+    assert "annotated it" in workspace.approve([frame], by="reviewer1").problems[0].cause
