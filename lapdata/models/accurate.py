@@ -1,4 +1,4 @@
-"""The accurate network: frozen DINOv2 and a small backbone, read by three decoders that vote.
+"""The accurate network: frozen DINOv2 and a small backbone, read by five decoders that vote.
 
 models/accurate.md describes it.
 """
@@ -19,8 +19,8 @@ from lapdata.models.segmenter import NetworkOptions, Segmenter, Truth, resized
 _TAPS = (-7, -4, -1)
 """The encoder's blocks whose outputs are read, counted from its end."""
 _FINE_CHANNELS = 32
-_DROPOUT = 0.2
-_BALANCE_POWER = 0.35
+_DROPOUT = 0.3
+_BALANCE_POWER = 0.3
 
 
 class AccurateOptions(NetworkOptions):
@@ -51,17 +51,18 @@ def _convolution(
 
 
 class Context(nn.Module):
-    """Narrows the encoder's features, and lets each patch see most of the frame."""
+    """Narrows the features of some of the taps, and lets each patch see most of the frame."""
 
-    def __init__(self, inputs: int, channels: int) -> None:
+    def __init__(self, taps: range, channels: int) -> None:
         super().__init__()
-        self.narrow = _convolution(inputs, channels, 1)
+        self._read = slice(taps.start * CHANNELS, taps.stop * CHANNELS)
+        self.narrow = _convolution(len(taps) * CHANNELS, channels, 1)
         self.down = _convolution(channels, channels, 3, stride=2)
         self.wide = nn.ModuleList(_convolution(channels, channels, 3, dilation=d) for d in (2, 3))
         self.join = _convolution(channels, channels, 3)
 
     def forward(self, encoded: Encoded) -> Tensor:
-        patches = self.narrow(F.dropout2d(encoded.features, _DROPOUT, self.training))
+        patches = self.narrow(F.dropout2d(encoded.features[:, self._read], _DROPOUT, self.training))
         if encoded.views is not None:
             grid = F.affine_grid(encoded.views, list(patches.shape), align_corners=False)
             patches = F.grid_sample(patches.float(), grid.float(), align_corners=False)
@@ -145,11 +146,13 @@ class AccurateNet(Segmenter):
         ]
         self.backbone = Backbone(options.backbone)
         finest, *coarser = self.backbone.channels
-        self.contexts = nn.ModuleList(
-            Context(CHANNELS * len(self.taps), channels) for _ in range(2)
-        )
         self.pyramid = Pyramid(coarser, channels)
-        self.from_encoder = nn.Conv2d(channels, class_count, 1)
+        every = range(len(self.taps))
+        self.context = Context(every, channels)
+        self.from_encoder = nn.ModuleList(
+            nn.Sequential(Context(taps, channels), nn.Conv2d(channels, class_count, 1))
+            for taps in (every[:2], every[-2:][:1], every[-2:])
+        )
         self.from_backbone = Edges(channels, finest, channels, class_count)
         self.from_both = Edges(2 * channels, finest, channels, class_count)
         self.objective = BalancedLoss(class_count)
@@ -168,11 +171,11 @@ class AccurateNet(Segmenter):
         """Each decoder's logits, at the size of `like`."""
         finest, *coarser = self.backbone(_stretched(pictures, self._scale, STRIDES[2]))
         seen = self.pyramid(coarser)
-        alone, shared = (context(encoded) for context in self.contexts)
+        both = torch.cat([seen, resized(self.context(encoded), seen)], 1)
         votes = (
-            self.from_encoder(alone),
+            *(decoder(encoded) for decoder in self.from_encoder),
             self.from_backbone(seen, finest),
-            self.from_both(torch.cat([seen, resized(shared, seen)], 1), finest),
+            self.from_both(both, finest),
         )
         return [resized(logits.float().contiguous(), like) for logits in votes]
 
