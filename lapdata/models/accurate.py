@@ -165,7 +165,7 @@ class AccurateNet(Segmenter):
             inputs, self.taps, output_fmt="NLC", intermediates_only=True
         )
         tokens = torch.cat([F.layer_norm(t, [CHANNELS]) for t in (*earlier, vit.norm(last))], 2)
-        return tokens.unflatten(1, (inputs.shape[2] // PATCH, -1)).permute(0, 3, 1, 2)
+        return torch.unflatten(tokens, 1, (inputs.shape[2] // PATCH, -1)).permute(0, 3, 1, 2)
 
     def _votes(self, pictures: Tensor, encoded: Encoded, like: Tensor) -> list[Tensor]:
         """Each decoder's logits, at the size of `like`."""

@@ -82,7 +82,7 @@ class Encoder(nn.Module):
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         """Patches (batch, rows, columns, CHANNELS) and class tokens, from `network_input`."""
         tokens = self.vit.forward_features(pictures)
-        return tokens[:, 1:].unflatten(1, (pictures.shape[2] // PATCH, -1)), tokens[:, 0]
+        return torch.unflatten(tokens[:, 1:], 1, (pictures.shape[2] // PATCH, -1)), tokens[:, 0]
 
     def encode_each(
         self, pictures: Iterable[Picture], size: Size = FEATURE_SIZE

@@ -68,9 +68,10 @@ def follow_flow(maps: Maps, before: Picture, after: Picture) -> tuple[Maps, NDAr
     origin = np.dstack(np.meshgrid(*map(np.arange, SIZE))).astype(np.float32)
     flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     origin += flow.calc(grey[0], grey[1], np.zeros_like(origin))
+    across, down = cv2.split(origin)
 
     def moved(values: np.ndarray) -> np.ndarray:
-        return cv2.remap(values, origin, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        return cv2.remap(values, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     error = cv2.blur(cv2.absdiff(moved(before), after).mean(axis=2, dtype=np.float32), (9, 9))
     return np.stack([moved(one) for one in maps]), np.exp(-((error / _FLOW_ERROR) ** 2))

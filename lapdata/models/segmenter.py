@@ -80,7 +80,7 @@ def network_input(pictures: NDArray[np.uint8], device: torch.device) -> Tensor:
 def normalised(pictures: Tensor) -> Tensor:
     values = pictures.permute(0, 3, 1, 2).float()
     mean, deviation = values.new_tensor([_IMAGENET_MEAN, _IMAGENET_DEVIATION])[..., None, None]
-    return (values - mean) / deviation
+    return values.sub(mean).div(deviation)
 
 
 def resized(maps: Tensor, like: Tensor) -> Tensor:

@@ -172,7 +172,8 @@ class Desk:
             start = read_annotations(self.connection, [frame.revision_id])[frame.revision_id].shapes
         if start is not None:
             before = rasterise(start, frame.width, frame.height)
-            changed = np.count_nonzero(mask != before) / max(np.count_nonzero(mask | before), 1)
+            labelled = int(np.count_nonzero(mask | before))
+            changed = int(np.count_nonzero(mask != before)) / max(labelled, 1)
         drawn = self.classes.foreground_ids & areas.keys()
         revision = annotation.to_json() | {
             "frame_id": frame.id,

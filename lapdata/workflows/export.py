@@ -140,7 +140,9 @@ def _recorded_checksums(store: Store, folder: Path) -> dict[str, str] | None:
     except (OSError, ValueError, LookupError, TypeError):
         return None
     with store.reading() as connection:
-        return connection.scalar(select(releases.c.checksums).where(releases.c.id == release))
+        recorded = select(releases.c.checksums).where(releases.c.id == release)
+        checksums: dict[str, str] | None = connection.scalar(recorded)
+    return checksums
 
 
 def _require_replaceable(store: Store, folder: Path) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from sqlalchemy import select, true
+from sqlalchemy import ColumnElement, select, true
 
 from lapdata.domain.classes import ClassSet
 from lapdata.domain.errors import InputError, UsageError
@@ -138,6 +138,7 @@ def read_answer(
 ) -> Answer | None:
     """What a pack's file answers, or None if its person has not got to it yet."""
     ticket = file.extra.get(PACK_KEY)
+    which: ColumnElement[bool]
     if ticket is None:
         theirs = (assignments.c.person_id == by.id) if by else true()
         which = theirs & (assignments.c.frame_id == frame_in_name(file.name))
