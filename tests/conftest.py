@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from dataclasses import dataclass
 from json import loads
@@ -9,6 +10,9 @@ from hypothesis import HealthCheck, Phase, settings
 
 # On a busy machine torch's threads spin for each other, and a tiny network takes minutes.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+# A job in the background ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
