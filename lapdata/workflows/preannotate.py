@@ -67,7 +67,7 @@ def preannotate(
         return result
     from lapdata.models.predictor import Predictor
 
-    predictor = Predictor.load(chosen.folder, device)
+    predictor = Predictor.load(chosen.folder, device, len(rows))
     if predictor.merge.groups:
         raise UsageError(
             f'run "{chosen.name}" was trained with --merge and cannot tell those classes apart; '
