@@ -149,7 +149,7 @@ def test_the_real_process_resumes_after_a_signal(workspace, stop):
     command = [sys.executable, "-m", "lapdata", "train", "--name", "cut", "--json"]
     folder = workspace.root / "runs" / "cut"
     with subprocess.Popen(
-        [*command, "--model", "tiny", "--minutes", "0.6"],
+        [*command, "--model", "tiny", "--minutes", "0.6", "--epochs", "1000000"],
         cwd=workspace.root,
         stderr=subprocess.PIPE,
         text=True,
