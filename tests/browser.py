@@ -13,8 +13,12 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
+        names = ("chromium", "chromium-browser", playwright.chromium.executable_path)
+        program = next(filter(None, map(shutil.which, names)), None)
+        if program is None:
+            pytest.skip("no Chromium: put one on PATH, or run `playwright install chromium`")
         chromium = playwright.chromium.launch(
-            executable_path=shutil.which("chromium") or shutil.which("chromium-browser"),
+            executable_path=program,
             args=[f"--host-resolver-rules={_LOOPBACK_ONLY}", "--no-proxy-server"],
         )
         yield chromium

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from filelock import FileLock
 
 CACHE = Path(os.environ.get("LAPDATA_TEST_CACHE", Path.home() / ".cache" / "lapdata-tests"))
@@ -22,3 +23,12 @@ def python_with(*requirements, python=sys.executable):
             subprocess.run([interpreter, "-m", "pip", "install", "-q", *requirements], check=True)
             (folder / "ready").touch()
     return interpreter
+
+
+def skip_without_libraries(python, module):
+    """Qt's wheels need system libraries that a bare machine may lack."""
+    errors = subprocess.run(
+        [python, "-c", f"import {module}"], capture_output=True, text=True
+    ).stderr
+    if "cannot open shared object file" in errors:
+        pytest.skip(errors.splitlines()[-1])

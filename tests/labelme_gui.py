@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.environments import python_with
+from tests.environments import python_with, skip_without_libraries
 
 # This is LabelMe's private API, so the version is pinned.
 LABELME = "labelme==7.9.1"
@@ -44,6 +44,7 @@ def save_in_labelme(files, tick=None):
     jobs = {str(path): ticks.pop(path, []) for path in (Path(file).resolve() for file in files)}
     assert not ticks, f"not among the files: {list(ticks)}"
     python = python_with(LABELME, python=_python_312())
+    skip_without_libraries(python, "PySide6.QtWidgets")
     with tempfile.TemporaryDirectory() as home:
         settings = {"QT_QPA_PLATFORM": "offscreen", "HOME": home, "XDG_CONFIG_HOME": home}
         # Importing OpenCV can point Qt's variables at other plugins.

@@ -61,7 +61,9 @@ def _preannotate(
             run=run, limit=limit, device=device, progress=progress
         )
     if as_json:
-        return show_json(result)
-    say(f"Run {result.run} made proposals for {count(len(result.frames), 'waiting frame')}.")
-    say("Val, test and external frames get none, so that no model shapes their truth.")
-    return suggest("lapdata predict again for the rest" if result.more else "lapdata review assign")
+        show_json(result)
+    else:
+        say(f"Run {result.run} made proposals for {count(len(result.frames), 'waiting frame')}.")
+        say("Val, test and external frames get none, so that no model shapes their truth.")
+        suggest("lapdata predict again for the rest" if result.more else "lapdata review assign")
+    exit_on_problems(result.problems)

@@ -68,3 +68,12 @@ def _one_channel(values: NDArray[Any]) -> NDArray[Any]:
     if alpha is not None and np.ptp(alpha) and not np.ptp(grey):
         raise InputError("is drawn only in its transparency; a mask's values must be class ids")
     return grey
+
+
+def may_be_own_mask(file: Path) -> bool:
+    """Whether lapdata could have written this file, so that a rerun may replace it."""
+    try:
+        with open_image(file) as image:
+            return image.format == "PNG" and image.mode == "L"
+    except InputError:
+        return False

@@ -75,13 +75,14 @@ def index_frames(path: Path) -> FrameIndex:
     check_length(path)
     with open_video(path) as (container, stream):
         kind, codec = container_kind(container), stream.codec_context.name
-        time_base, depth = stream.time_base, stream.codec_context.reorder_depth
+        depth = stream.codec_context.reorder_depth
         opening = _Opening(stream)
         with refusing_logged_damage():
             frames = coded_frames(stream, from_first_key(video_packets(container, stream)))
             table = _tabulate(opening.watch(frames), forbids_zeros(stream))
-        if opening.first_frame is None or time_base is None:
+        if opening.first_frame is None or not stream.time_base:
             raise InputError("holds no frame that can be decoded")
+        time_base = Fraction(stream.time_base.numerator, stream.time_base.denominator)
         display = read_display(stream, opening.first_frame)
         pixels = opening.first_frame.width * opening.first_frame.height
 

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 _SEPARATORS = " ._-"
-_PART_WORDS = "part|parte|partie|teil|deel|chapter|segment|seg|split|chunk"
+_PART_WORDS = "part|parte|partie|teil|deel|chapter|split|chunk"
 # A number after one of these stands for many patients.
 _GROUP_WORDS = (
     "cent(?:re|er)|site|hospital|clinic|or|room|theat(?:re|er)|surgeon|study|cohort|group|batch|"

@@ -14,7 +14,7 @@ from lapdata.store.gate import IN_SEGMENT, PASSES_GATE
 from lapdata.store.reviews import TIME_ORDER, find_frame, find_person, review_of
 from lapdata.store.selections import IS_SELECTED, any_selected
 from lapdata.store.store import Store
-from lapdata.store.tables import assignments, frames, patients
+from lapdata.store.tables import assignments, frames, patients, proposals
 from lapdata.workflows.desk import IS_OPEN, Desk, open_desk
 
 WORTH_ANNOTATING = (
@@ -52,7 +52,7 @@ def assign(
 
     Frames go out a patient at a time, in time order; blank and frozen ones only if named. Named
     frames go out whatever the queues' lengths, and with `to` also from another person's queue.
-    Once any frame has been selected, new frames go out only if they are selected or named.
+    Once any frame has been selected, new frames go out only if selected, propagated to or named.
     Without `new_frames`, only frames that already have a revision go out.
     """
     if count is not None and count < 1:
@@ -77,8 +77,10 @@ def assign(
 
 
 def next_to_annotate(connection: Connection) -> ColumnElement[bool]:
-    """The new frames that go out without being named: once any is selected, only those."""
-    return IS_NEW & IS_SELECTED if any_selected(connection) else IS_NEW
+    """The new frames that go out without being named: once any is selected, only those and
+    the ones that `propagate` has carried shapes to."""
+    carried = exists().where(proposals.c.frame_id == frames.c.id, proposals.c.run_id.is_(None))
+    return IS_NEW & (IS_SELECTED | carried) if any_selected(connection) else IS_NEW
 
 
 class _Queues:

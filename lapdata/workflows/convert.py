@@ -12,8 +12,7 @@ from lapdata.domain.errors import InputError, Problem, UsageError
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.annotated import AnnotatedImage
 from lapdata.formats.class_list import classes_from_names, read_class_list
-from lapdata.formats.images import open_image
-from lapdata.formats.masks import encode_mask_quickly
+from lapdata.formats.masks import encode_mask_quickly, may_be_own_mask
 from lapdata.formats.readers import FORMATS, find_sources, read_source, recognise
 from lapdata.geometry.rasterise import rasterise
 from lapdata.system.parallel import in_processes
@@ -133,7 +132,7 @@ def _targets(drawn: list[_Drawn], sources: list[Path], root: Path, out: Path) ->
 
 
 def _publish(file: Path, target: Path, inputs: set[tuple[int, int] | None]) -> None:
-    if (present := _identity(target)) and (present in inputs or not _is_mask(target)):
+    if (present := _identity(target)) and (present in inputs or not may_be_own_mask(target)):
         raise InputError(f"its mask would replace {target}; choose another output folder")
     target.parent.mkdir(parents=True, exist_ok=True)
     file.replace(target)
@@ -145,12 +144,3 @@ def _identity(file: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino
-
-
-def _is_mask(file: Path) -> bool:
-    """Whether an earlier conversion could have left this file."""
-    try:
-        with open_image(file) as image:
-            return image.mode in ("L", "P")
-    except InputError:
-        return True

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from sqlalchemy import exists, select
+from sqlalchemy import exists, func, select
 
 from lapdata.domain.arrays import Picture
-from lapdata.domain.errors import UsageError, naming
+from lapdata.domain.errors import InputError, Problem, UsageError
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.review import State
 from lapdata.formats.images import read_picture
@@ -35,6 +35,7 @@ class PreannotateResult:
     run: str
     frames: list[str]
     more: bool
+    problems: list[Problem]
 
 
 def preannotate(
@@ -53,7 +54,10 @@ def preannotate(
         raise UsageError("--limit must be 1 or more")
     chosen = find_run(store, run)
     fix_split(store)
+    earlier = proposals.alias()
+    latest = select(func.max(earlier.c.id)).where(earlier.c.frame_id == frames.c.id)
     kept = (proposals.c.run_id == chosen.id) | proposals.c.run_id.is_(None)
+    kept &= proposals.c.id == latest.correlate(frames).scalar_subquery()
     with store.reading() as connection:
         waiting = (frames.c.state == State.ANNOTATING) | next_to_annotate(connection)
         query = select(frames.c.id, frames.c.image).where(
@@ -62,7 +66,7 @@ def preannotate(
         rows = connection.execute(
             query.order_by(frames.c.state, *TIME_ORDER).limit(limit + 1)
         ).all()
-    result = PreannotateResult(chosen.name, [], len(rows) > limit)
+    result = PreannotateResult(chosen.name, [], len(rows) > limit, [])
     if not rows:
         return result
     from lapdata.models.predictor import Predictor
@@ -74,14 +78,17 @@ def preannotate(
             "name another with --run"
         )
 
-    def read(row: AnyRow) -> tuple[str, Picture]:
-        with naming(store.root / row.image):
+    def read(row: AnyRow) -> tuple[str, Picture] | None:
+        try:
             return row.id, read_picture(store.root / row.image)
+        except InputError as error:
+            result.problems.append(Problem(str(store.root / row.image), str(error)))
+            return None
 
     def outline(predicted: tuple[str, "Prediction"]) -> Proposal:
         return Proposal(predicted[0], proposal_shapes(predicted[1].mask()), chosen.id)
 
-    made = in_threads(outline, predictor.predict_each(in_threads(read, rows[:limit])))
+    made = in_threads(outline, predictor.predict_each(filter(None, in_threads(read, rows[:limit]))))
     while batch := list(islice(made, _BATCH)):
         result.frames.extend(attach(store, batch))
         progress("Pre-annotating", len(result.frames), min(len(rows), limit))

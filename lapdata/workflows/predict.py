@@ -9,8 +9,8 @@ from lapdata.domain.arrays import Picture
 from lapdata.domain.errors import InputError, Problem, UsageError, naming
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.folders import visible_files
-from lapdata.formats.images import IMAGE_SUFFIXES, open_image, read_picture
-from lapdata.formats.masks import encode_mask
+from lapdata.formats.images import IMAGE_SUFFIXES, read_picture
+from lapdata.formats.masks import encode_mask, may_be_own_mask
 from lapdata.store.store import Store
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
@@ -89,7 +89,7 @@ def _find_pictures(path: Path, out: Path) -> list[Path]:
         file
         for file in files
         if file.suffix.lower() in IMAGE_SUFFIXES
-        and not (file.parent.resolve() == earlier and _may_be_mask(file))
+        and not (file.parent.resolve() == earlier and may_be_own_mask(file))
     ]
     if not pictures:
         raise UsageError(f"{path} holds no pictures ({', '.join(sorted(IMAGE_SUFFIXES))})")
@@ -106,7 +106,7 @@ def _with_free_targets(sources: list[Path], out: Path) -> tuple[list[Path], list
         if uses[source.stem.casefold()] > 1:
             cause = f"another picture's mask would be {target} too; rename one, or predict apart"
         elif target.exists() and (
-            str(target.resolve()).casefold() in inputs or not _may_be_mask(target)
+            str(target.resolve()).casefold() in inputs or not may_be_own_mask(target)
         ):
             cause = f"its mask would replace {target}; choose another --out"
         else:
@@ -114,11 +114,3 @@ def _with_free_targets(sources: list[Path], out: Path) -> tuple[list[Path], list
             continue
         problems.append(Problem(str(source), cause))
     return free, problems
-
-
-def _may_be_mask(file: Path) -> bool:
-    try:
-        with open_image(file) as image:
-            return image.format == "PNG" and image.mode == "L"
-    except InputError:
-        return False

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -65,7 +66,9 @@ class Carrier:
 
     def _marker(self, walk: Walk, index: int, stop: Stop) -> Path:
         """An empty file. A stop leaves no proposal, so a rerun would have to find it again."""
-        name = f"{walk.source.id}-{walk.source.digest[:16]}-{walk.path[index].id}"
+        # With other frames in between, as after a denser ingest, it may get further.
+        way = walk.source.digest + "".join(frame.id for frame in walk.path[:index])
+        name = f"{walk.source.id}-{sha256(way.encode()).hexdigest()[:16]}-{walk.path[index].id}"
         return self._store.root / CACHE_FOLDER / "propagation-stops" / f"{name}.{stop.name.lower()}"
 
     def _follow(self, walk: Walk) -> Iterator[Mask | Stop]:

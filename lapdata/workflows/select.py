@@ -24,7 +24,7 @@ from lapdata.system.parallel import in_threads
 from lapdata.workflows.listing import FrameInfo, describe_frames
 from lapdata.workflows.runs import Run, find_run, list_runs
 from lapdata.workflows.select_pool import IS_FREE, Looking, lineup_of, read_rows
-from lapdata.workflows.splitting import fix_split
+from lapdata.workflows.splitting import fix_split, keep_in_training
 
 SHEET_FILE = "selection.jpg"
 _MOST_ON_SHEET = 225
@@ -77,7 +77,7 @@ def select_frames(
         training = [row for row in rows if row.side not in _HELD_OUT]
         held_out = [row for row in rows if row.side in _HELD_OUT]
         share = _held_out_share(count, earlier, training, held_out)
-        looking = Looking(store, training, guide, max(pool, count), device, progress)
+        looking = Looking(store, training, guide, max(pool, 4 * count), device, progress)
         random = np.random.default_rng([seed, earlier])
         lineup = lineup_of(training)
         try:
@@ -139,6 +139,7 @@ def _record(store: Store, reasons: dict[str, str], by_network: Sequence[str]) ->
             connection.execute(insert(events), new)
         biased = among(frames.c.id, set(chosen).intersection(by_network))
         connection.execute(update(frames).where(biased), {"chosen_by": "model"})
+        keep_in_training(connection, biased)
         return describe_frames(store, connection, among(frames.c.id, chosen))
 
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 import numpy as np
-from sqlalchemy import Connection, func, select, true, update
+from sqlalchemy import ColumnElement, Connection, func, select, true, update
 
 from lapdata.domain.classes import BACKGROUND, IGNORE
 from lapdata.domain.errors import SplitError
@@ -21,6 +21,8 @@ RATIOS = {Side.TRAIN: 0.7, Side.VAL: 0.1, Side.TEST: 0.2}
 # How much each kind of feature matters. A kind's weight is shared by its features.
 _WEIGHTS = {"patients": 2.0, "frames": 1.0, "approved": 3.0, "class": 4.0, "centre": 2.0}
 
+_CHOSEN_BY_MODEL = "a model chose frames before there were enough patients for a split"
+
 Feature = tuple[str, object]
 
 
@@ -29,20 +31,29 @@ def fix_split(store: Store) -> None:
     with store.writing() as connection:
         enforce_links(connection)
         amounts = _known_amounts(connection)
-        listed = connection.execute(select(*patients.c["id", "side"]))
+        listed = connection.execute(select(*patients.c["id", "side", "side_reason"])).all()
         side_of = {row.id: row.side for row in listed}
         groups = linked_groups(connection)
         linked = set().union(*groups)
         groups += [{patient} for patient in sorted(amounts) if patient not in linked]
         groups = [group for group in groups if not group.isdisjoint(amounts)]
         sides = [_side_of_group({side_of[member] for member in group}) for group in groups]
-        for group, side in zip(groups, _place(groups, sides, amounts), strict=True):
+        if None in sides or any(row.side_reason == _CHOSEN_BY_MODEL for row in listed):
+            sides = _place(groups, sides, amounts)
+        for group, side in zip(groups, sides, strict=True):
             if new := [member for member in group if side_of[member] is None]:
                 reason = "linked to an excluded patient" if side is Side.EXCLUDED else None
                 placing = update(patients).where(among(patients.c.id, new))
                 connection.execute(placing, {"side": side, "side_reason": reason})
         unfixed = (patients.c.side.is_not(None), ~patients.c.side_fixed)
         connection.execute(update(patients).where(*unfixed), {"side_fixed": True})
+
+
+def keep_in_training(connection: Connection, chosen: ColumnElement[bool]) -> None:
+    """Patients with no side yet can never be held out once a model has chosen their frames."""
+    theirs = patients.c.id.in_(select(frames.c.patient_id).where(chosen))
+    kept = {"side": Side.TRAIN, "side_fixed": True, "side_reason": _CHOSEN_BY_MODEL}
+    connection.execute(update(patients).where(theirs, patients.c.side.is_(None)), kept)
 
 
 def _side_of_group(sides: set[str | None]) -> Side | None:
@@ -52,8 +63,6 @@ def _side_of_group(sides: set[str | None]) -> Side | None:
 def _place(
     groups: list[set[int]], sides: list[Side | None], amounts: dict[int, Counter[Feature]]
 ) -> list[Side | None]:
-    if None not in sides:
-        return sides
     order = list(RATIOS)
     sharing = [index for index, side in enumerate(sides) if side is None or side in RATIOS]
     if len(sharing) < len(order):

@@ -114,7 +114,7 @@ def train(
         tuned = [
             example
             for example in runs.run_examples(store, run, "tuned")
-            if example.split == "val" and example.patient not in seen
+            if example.split == "val" and example.patient not in seen and not example.biased
         ]
         if card.outcome:
             outcome = card.outcome

@@ -13,7 +13,7 @@ from lapdata.formats.class_list import read_class_list
 from lapdata.formats.labelme import encode_labelme
 from lapdata.formats.readers import find_sources, read_source
 from lapdata.geometry.rasterise import rasterise
-from tests.environments import python_with
+from tests.environments import python_with, skip_without_libraries
 from tests.labelme_files import CLASSES, encoded, in_base64, noise, put, record, write_labelme
 
 # A file that LabelMe refuses to open still has shapes that its rasteriser can paint.
@@ -47,6 +47,7 @@ def mask_of(file, classes):
 def assert_labelme_agrees(folder, jobs, masks):
     jobs = [job | {"size": mask.shape} for job, mask in zip(jobs, masks, strict=True)]
     command = [python_with("labelme==6.3.1"), "-c", LABELME_MASKS]
+    skip_without_libraries(command[0], "PyQt5.QtWidgets")
     subprocess.run(command, input=json.dumps(jobs), text=True, cwd=folder, check=True)
     for number, mask in enumerate(masks):
         assert np.array_equal(np.load(folder / f"{number}.npy"), mask), jobs[number]

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sqlalchemy import true
 
 from lapdata import Workspace
+from lapdata.domain.errors import SplitError
 from lapdata.workflows.examples import approved_examples
 from lapdata.workflows.runs import begin_run, used_patients
-from lapdata.workflows.splitting import fix_split
+from lapdata.workflows.splitting import fix_split, keep_in_training
 from tests.workspaces import approved_workspace, drawn_still, write_dataset
 
 SIDES = {"a": "train", "b": "train", "c": "val", "d": "test"}
@@ -126,3 +128,16 @@ def test_a_side_can_be_corrected_only_until_it_is_used(tmp_path):
     workspace.export()
     (problem,) = give_picture(workspace, tmp_path / "2", "a", drawn_still("2")[0], "test").problems
     assert "fixed in val" in problem.cause
+
+
+def test_a_patient_whose_frames_a_model_chose_before_the_split_stays_in_train(tmp_path):
+    workspace = approved_workspace(tmp_path, {"a": "", "b": ""})
+    with workspace.writing() as connection:
+        keep_in_training(connection, true())
+    with pytest.raises(SplitError):
+        fix_split(workspace)
+    for patient in "cd":
+        give_picture(workspace, tmp_path / patient, patient, drawn_still(patient)[0])
+    fix_split(workspace)
+    assert [sides(workspace)[name] for name in "ab"] == ["train", "train"]
+    assert set(sides(workspace).values()) == {"train", "val", "test"}

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,6 +44,12 @@ def test_a_run_proposes_for_training_patients_only_and_changes_no_state(workspac
     mask, proposed = np.asarray(Image.open(file)), rasterise(shown[waiting[0].id], 96, 64)
     assert ((mask == proposed) & (mask > 0)).sum() >= 0.95 * ((mask | proposed) > 0).sum() > 0
 
+    workspace.train("tiny", epochs=1)
+    assert len(workspace.preannotate().frames) == 2
+    Path(waiting[0].image).write_text("damaged")
+    back = workspace.preannotate(run="first")
+    assert (back.frames, back.problems[0].source) == ([waiting[1].id], waiting[0].image)
+
     workspace.train("tiny", epochs=1, merge=["1,2"])
     with pytest.raises(UsageError, match="--merge"):
         workspace.preannotate()
@@ -68,3 +75,11 @@ def test_a_proposal_in_a_pack_is_nobody_s_work_until_it_is_answered(workspace):
     (use,) = workspace.status().proposals
     assert (use.frames, use.untouched, use.changed) == (2, 1, pytest.approx(0.25))
     assert {frame.state for frame in workspace.frames() if frame.id in attached} == {"in_review"}
+
+
+def test_a_frame_that_shapes_were_carried_to_goes_out_beside_the_selected(workspace):
+    (selected,) = workspace.select(1, strategy="random").frames
+    waiting = workspace.frames(state="unlabelled", split="train")
+    carried = next(frame.id for frame in waiting if frame.id != selected.id)
+    attach(workspace, [Proposal(carried, square().shapes, source_revision_id=1)])
+    assert set(workspace.assign().handouts[0].frames) == {selected.id, carried}

@@ -72,7 +72,7 @@ def run_app(folder: Path, port: int | None = None) -> Iterator[App]:
     """`folder` holds all that FiftyOne keeps. With no `port`, a busy one is passed over."""
     if port is not None and not 0 <= port < 2**16:
         raise UsageError(f"--port is a number up to {2**16 - 1}, not {port}")
-    mongod = _find_mongod()
+    mongod = find_mongod()
     from lapdata.integrations.fiftyone.database import stop_database
 
     folder.mkdir(mode=0o700, exist_ok=True)
@@ -100,7 +100,7 @@ def run_app(folder: Path, port: int | None = None) -> Iterator[App]:
         yield app
 
 
-def _find_mongod() -> str:
+def find_mongod() -> str:
     try:
         bundled = distribution("fiftyone").locate_file("fiftyone/db/bin")
     except PackageNotFoundError as error:

@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from lapdata import LapdataError, Workspace
-from lapdata.integrations.fiftyone.app import App
+from lapdata.integrations.fiftyone.app import App, find_mongod
 from lapdata.workflows.browse_relabel import MODEL_INFLUENCE
 from tests.browser import browser  # noqa: F401
 from tests.browsing import (
@@ -39,6 +39,10 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
+    try:
+        find_mongod()
+    except LapdataError as error:
+        pytest.skip(str(error))
     workspace = workspace_with_run(tmp_path_factory.mktemp("app"))
     workspace.rename_class("hepatic vein", "v. 肝静脉")
     workspace.assign()
