@@ -1,5 +1,6 @@
 """The `lapdata` command. Modules here import their workflows late, to keep `--help` quick."""
 
+import gc
 import sys
 
 import typer
@@ -60,6 +61,7 @@ for module in (
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Collecting while libraries load takes a good part of the start.
     try:
         app()
     except (LapdataError, OSError) as error:

@@ -11,7 +11,7 @@ from lapdata.models.segmenter import Size
 
 _SIDE_STEP = 32
 _FITTED_WIDTHS = (128, 768)
-_WANTED_VIEWS = 5000
+_WANTED_VIEWS = 2800
 """With fewer training views than this, more steps pay better than more pixels."""
 _WANTED_EPOCHS = 5
 _WARM_UP = 0.04
