@@ -93,7 +93,7 @@ def test_the_size_grows_with_the_budget_up_to_the_frames_own(examples):
         example = replace(examples[0], width=frame_width, height=frame_width * 9 // 16)
         return schedule.fitted_size(pixels, [example] * frames)[0]
 
-    assert width(-1) == 128 < width(3e8) < width(1e9) < width(1e12) == 768
+    assert width(-1) == 128 < width(1e8) < width(5e8) < width(1e12) == 768
     assert width(1e12, frame_width=320) == 320
     assert width(1e9, frames=20_000) < width(1e9)
 
