@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lapdata.system.parallel import core_count
 
-NAMES = ("ingest", "convert", "score", "inference", "propagate", "select", "sync")
+NAMES = ("ingest", "convert", "score", "inference", "propagate", "selection", "sync")
 
 if "LAPDATA_TEST_DATA" not in os.environ:
     sys.exit("set LAPDATA_TEST_DATA to the folder of real data")

@@ -45,7 +45,7 @@ def _k_means(vectors: np.ndarray, random: np.random.Generator) -> int:
 
 def _run(name: str) -> tuple[float, float]:
     """Seconds, and the peak memory in GB, of a process that does nothing else."""
-    command = [sys.executable, "-m", "benchmarks.select", name]
+    command = [sys.executable, "-m", "benchmarks.selection", name]
     seconds, peak = subprocess.run(command, check=True, capture_output=True).stdout.split()
     return float(seconds), float(peak)
 
