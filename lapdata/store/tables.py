@@ -65,7 +65,19 @@ patients = Table(
     # A side from a CSV can be corrected until a command relies on it.
     _required("side_fixed", Boolean, default=False),
     Column("side_reason", Text),
+    Column("fold", Integer),  # Of a train or val patient.
     UniqueConstraint("name_key", "centre_key"),
+)
+
+# How patients who have no side yet get one. It has one row, or none for the defaults.
+split_plan = Table(
+    "split_plan",
+    metadata,
+    _required("ratios", JSON),
+    _required("external", JSON),
+    Column("published", Text),
+    _required("folds", Integer),
+    _required("seed", Integer),
 )
 
 patient_links = Table(
@@ -113,9 +125,21 @@ frames = Table(
     _required("round", Integer, default=1),
     Column("revision_id", ForeignKey("revisions.id", use_alter=True)),
     _required("review", JSON, default={}),  # The rest of `domain.review.Review`.
+    Column("look", LargeBinary),  # `splits.likeness.look_of` its picture, unless dark or blank.
+    Column("compared_as", Integer),  # Its patient, when it was compared with all others' frames.
+    Index("ix_frames_uncompared", "patient_id", sqlite_where=text("compared_as IS NOT patient_id")),
     Index(None, "patient_id", "sequence", "time_s", "source"),
     Index(None, "state", "held", "patient_id"),
     Index("ix_frames_annotated", "revision_id", sqlite_where=text("revision_id IS NOT NULL")),
+)
+
+# Frames that show the same footage, though their files differ.
+frame_matches = Table(
+    "frame_matches",
+    metadata,
+    _key("first_id", ForeignKey("frames.id")),
+    _key("second_id", ForeignKey("frames.id")),
+    Index(None, "second_id"),
 )
 
 # Derived data: a run's suggestion, or a neighbour's revision carried over.
@@ -252,6 +276,30 @@ events = Table(
     _required("kind", Text),
     _required("comment", Text),
     _required("created_at", Text),
+)
+
+# Derived data: what `qc check` suspects of a revision. A newer revision makes it stale.
+findings = Table(
+    "findings",
+    metadata,
+    _key("id", Integer),
+    _required("frame_id", ForeignKey("frames.id"), index=True),
+    _required("revision_id", ForeignKey("revisions.id"), index=True),
+    _required("by_model", Boolean),
+    _required("rule", Text),
+    Column("class_id", Integer),
+    _required("suspicion", Float),
+    _required("message", Text),
+)
+
+# Derived data: which revision of a frame was last checked, by the rules and by the model.
+checks = Table(
+    "checks",
+    metadata,
+    _key("frame_id", ForeignKey("frames.id")),
+    _key("by_model", Boolean),
+    _required("revision_id", ForeignKey("revisions.id"), index=True),
+    _required("basis", Text),  # A digest of all else that the findings depend on.
 )
 
 runs = Table(

@@ -28,6 +28,7 @@ def upgrade() -> None:
         sa.Column("side", sa.Text(), nullable=True),
         sa.Column("side_fixed", sa.Boolean(), nullable=False),
         sa.Column("side_reason", sa.Text(), nullable=True),
+        sa.Column("fold", sa.Integer(), nullable=True),
         sa.PrimaryKeyConstraint("id", name="pk_patients"),
         sa.UniqueConstraint("name_key", "centre_key", name="uq_patients_name_key_centre_key"),
         sa.UniqueConstraint("pseudonym", name="uq_patients_pseudonym"),
@@ -62,6 +63,14 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["parent_id"], ["runs.id"], name="fk_runs_parent_id"),
         sa.PrimaryKeyConstraint("id", name="pk_runs"),
         sa.UniqueConstraint("name", name="uq_runs_name"),
+    )
+    op.create_table(
+        "split_plan",
+        sa.Column("ratios", sa.JSON(), nullable=False),
+        sa.Column("external", sa.JSON(), nullable=False),
+        sa.Column("published", sa.Text(), nullable=True),
+        sa.Column("folds", sa.Integer(), nullable=False),
+        sa.Column("seed", sa.Integer(), nullable=False),
     )
     op.create_table(
         "label_studio_projects",
@@ -131,6 +140,8 @@ def upgrade() -> None:
         sa.Column("round", sa.Integer(), nullable=False),
         sa.Column("revision_id", sa.Integer(), nullable=True),
         sa.Column("review", sa.JSON(), nullable=False),
+        sa.Column("look", sa.LargeBinary(), nullable=True),
+        sa.Column("compared_as", sa.Integer(), nullable=True),
         sa.ForeignKeyConstraint(["patient_id"], ["patients.id"], name="fk_frames_patient_id"),
         sa.ForeignKeyConstraint(["revision_id"], ["revisions.id"], name="fk_frames_revision_id"),
         sa.ForeignKeyConstraint(["video_id"], ["videos.id"], name="fk_frames_video_id"),
@@ -149,6 +160,12 @@ def upgrade() -> None:
     )
     op.create_index("ix_frames_sha256", "frames", ["sha256"])
     op.create_index("ix_frames_state_held_patient_id", "frames", ["state", "held", "patient_id"])
+    op.create_index(
+        "ix_frames_uncompared",
+        "frames",
+        ["patient_id"],
+        sqlite_where=sa.text("compared_as IS NOT patient_id"),
+    )
     op.create_index("ix_frames_video_id", "frames", ["video_id"])
 
     op.create_table(
@@ -197,6 +214,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_events"),
     )
     op.create_index("ix_events_frame_id", "events", ["frame_id"])
+
+    op.create_table(
+        "frame_matches",
+        sa.Column("first_id", sa.Text(), nullable=False),
+        sa.Column("second_id", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["first_id"], ["frames.id"], name="fk_frame_matches_first_id"),
+        sa.ForeignKeyConstraint(["second_id"], ["frames.id"], name="fk_frame_matches_second_id"),
+        sa.PrimaryKeyConstraint("first_id", "second_id", name="pk_frame_matches"),
+    )
+    op.create_index("ix_frame_matches_second_id", "frame_matches", ["second_id"])
 
     op.create_table(
         "proposals",
@@ -296,6 +323,35 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_revisions"),
     )
     op.create_index("ix_revisions_frame_id", "revisions", ["frame_id"])
+
+    op.create_table(
+        "checks",
+        sa.Column("frame_id", sa.Text(), nullable=False),
+        sa.Column("by_model", sa.Boolean(), nullable=False),
+        sa.Column("revision_id", sa.Integer(), nullable=False),
+        sa.Column("basis", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["frame_id"], ["frames.id"], name="fk_checks_frame_id"),
+        sa.ForeignKeyConstraint(["revision_id"], ["revisions.id"], name="fk_checks_revision_id"),
+        sa.PrimaryKeyConstraint("frame_id", "by_model", name="pk_checks"),
+    )
+    op.create_index("ix_checks_revision_id", "checks", ["revision_id"])
+
+    op.create_table(
+        "findings",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("frame_id", sa.Text(), nullable=False),
+        sa.Column("revision_id", sa.Integer(), nullable=False),
+        sa.Column("by_model", sa.Boolean(), nullable=False),
+        sa.Column("rule", sa.Text(), nullable=False),
+        sa.Column("class_id", sa.Integer(), nullable=True),
+        sa.Column("suspicion", sa.Float(), nullable=False),
+        sa.Column("message", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["frame_id"], ["frames.id"], name="fk_findings_frame_id"),
+        sa.ForeignKeyConstraint(["revision_id"], ["revisions.id"], name="fk_findings_revision_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_findings"),
+    )
+    op.create_index("ix_findings_frame_id", "findings", ["frame_id"])
+    op.create_index("ix_findings_revision_id", "findings", ["revision_id"])
 
     op.create_table(
         "release_revisions",
