@@ -15,7 +15,9 @@ FORMAT_VERSION = "0001"
 _WAIT_FOR_LOCK_S = 120
 
 
-def open_engine(path: Path, *, foreign_keys: bool = True) -> Engine:
+def open_engine(path: Path, *, foreign_keys: bool = True, screen: bool = True) -> Engine:
+    """`screen` is the workspace's setting, which the privacy gate asks for in SQL."""
+
     def connect() -> sqlite3.Connection:
         # Left to itself the driver commits before CREATE TABLE, so `transaction` begins by hand.
         connection = sqlite3.connect(path, timeout=_WAIT_FOR_LOCK_S, isolation_level=None)
@@ -24,6 +26,7 @@ def open_engine(path: Path, *, foreign_keys: bool = True) -> Engine:
         connection.execute("PRAGMA synchronous = EXTRA")
         connection.execute("PRAGMA secure_delete = ON")
         connection.execute(f"PRAGMA foreign_keys = {int(foreign_keys)}")
+        connection.create_function("screen_is_off", 0, lambda: not screen, deterministic=True)
         return connection
 
     return create_engine("sqlite://", creator=connect, poolclass=NullPool)

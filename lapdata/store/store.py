@@ -19,7 +19,8 @@ from lapdata.store.database import (
     open_engine,
     transaction,
 )
-from lapdata.store.settings import NEW_SETTINGS, SETTINGS_FILE, read_protocol, read_settings
+from lapdata.store.protocols import read_protocol
+from lapdata.store.settings import NEW_SETTINGS, SETTINGS_FILE, read_settings
 from lapdata.system.durable import sync_folder, write_whole
 
 DATABASE_FILE = "lapdata.db"
@@ -49,7 +50,7 @@ class Store:
         self._database = self.root / DATABASE_FILE
         if not self._database.is_file():
             raise LapdataError(f"{self._database} is missing; restore it from a backup")
-        self._engine = open_engine(self._database)
+        self._engine = open_engine(self._database, screen=self.settings.screen)
         with self.reading() as connection:
             version = format_version(connection)
         if version != FORMAT_VERSION:

@@ -3,6 +3,7 @@
 Times are ISO 8601 text in UTC, and paths inside the workspace are relative to it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import (
@@ -40,6 +41,10 @@ def _required(name: str, *kind: Any, **options: Any) -> Column[Any]:
 
 def _key(name: str, *kind: Any) -> Column[Any]:
     return Column(name, *kind, primary_key=True)
+
+
+def _same_as(name: str) -> Callable[[Any], Any]:
+    return lambda context: context.get_current_parameters()[name]
 
 
 classes = Table(
@@ -114,12 +119,19 @@ frames = Table(
     _required("sequence", Text),  # The frames of one video share it. Empty for a lone still.
     Column("time_s", Float),
     _required("image", Text),
-    _required("sha256", Text, index=True),
+    _required("sha256", Text),
+    # The picture as it came in. `image` is a copy of it where a region is blacked out.
+    _required("original_image", Text, default=_same_as("image")),
+    _required("original_sha256", Text, default=_same_as("sha256"), index=True),
+    _required("blackout", Text, default=""),  # The regions that are black in `image`.
     _required("width", Integer),
     _required("height", Integer),
     _required("chosen_by", Text),  # "sampling" or "import"; "model" biases a score.
     _required("flags", Text),  # Words, with spaces between.
     _required("held", Boolean, default=False),
+    _required("by_hand", Boolean, default=False),  # Held or released, whatever the screen says.
+    Column("sight", Text),  # What the screen saw, once it has looked.
+    _required("cleared", Boolean, default=False),  # It and its neighbours have been screened.
     _required("in_segment", Boolean, default=True),
     _required("state", Text, default="unlabelled"),
     _required("round", Integer, default=1),
@@ -131,6 +143,16 @@ frames = Table(
     Index(None, "patient_id", "sequence", "time_s", "source"),
     Index(None, "state", "held", "patient_id"),
     Index("ix_frames_annotated", "revision_id", sqlite_where=text("revision_id IS NOT NULL")),
+)
+
+# Regions to black out, for one video or for one centre.
+blackouts = Table(
+    "blackouts",
+    metadata,
+    _key("id", Integer),
+    Column("video_id", ForeignKey("videos.id"), unique=True),
+    Column("centre_key", Text, unique=True),
+    _required("regions", Text),
 )
 
 # Frames that show the same footage, though their files differ.
@@ -176,7 +198,17 @@ assignments = Table(
     _required("looked_for", JSON),
     _required("created_at", Text),
     Column("closed_at", Text),
-    Index("ix_assignments_open", "frame_id", unique=True, sqlite_where=text("closed_at IS NULL")),
+    Column("purpose", Text),  # `domain.review.Purpose`, if its answer is a blind reading.
+    Column("second_id", ForeignKey("readings.id", use_alter=True)),  # Shown beside the base.
+    # Several people can be calibrated on one approved frame.
+    Index(
+        "ix_assignments_open",
+        "frame_id",
+        unique=True,
+        sqlite_where=text(
+            "closed_at IS NULL AND coalesce(purpose, '') NOT IN ('calibration', 'mixed-in')"
+        ),
+    ),
     Index("ix_assignments_queue", "person_id", "tier", sqlite_where=text("closed_at IS NULL")),
 )
 
@@ -213,6 +245,22 @@ verdicts = Table(
     _required("comment", Text),
     _required("channel", Text),
     _required("created_at", Text),
+)
+
+# What an annotator drew blind. Only `qc agreement`, and a frame's first reviewer, read it.
+readings = Table(
+    "readings",
+    metadata,
+    _key("id", Integer),
+    _required("frame_id", ForeignKey("frames.id"), index=True),
+    _required("assignment_id", ForeignKey("assignments.id")),
+    Column("truth_id", ForeignKey("revisions.id")),  # The approved revision, in a calibration.
+    _required("channel", Text),
+    _required("created_at", Text),
+    _required("areas", JSON),
+    _required("tags", JSON),
+    _required("unusable", Boolean),
+    _required("shapes", JSON),
 )
 
 # Everything that came back for an assignment, once. A doubtful one keeps its whole content.
@@ -336,7 +384,11 @@ releases = Table(
     _key("id", Text),  # From the checksums of its files.
     _required("created_at", Text),
     _required("options", JSON),
-    _required("checksums", JSON),
+    _required("checksums", JSON),  # Of the files that belong to no one frame.
+    Column("withdrawn_at", Text),  # When one of its patients was erased.
+    Column("folder", Text),  # Where it was last written.
+    Column("stamp", Text),  # Of that folder's files, which spares hashing them again.
+    _required("documents", JSON, default={}),  # Their text, which a newer lapdata may word anew.
 )
 
 release_revisions = Table(
@@ -346,4 +398,20 @@ release_revisions = Table(
     _key("revision_id", ForeignKey("revisions.id")),
     _required("pseudonym", Text),
     Column("side", Text),
+    Column("position", Integer),  # In the manifest.
+    Column("centre", Integer),
+    Column("fold", Integer),
+    Column("time_s", Float),
+    Column("review", Text),
+    Column("rendering", Text),  # The digest in `renderings`.
+)
+
+# One frame's part of an export. Releases that hold the same files share the row.
+renderings = Table(
+    "renderings",
+    metadata,
+    _key("revision_id", ForeignKey("revisions.id")),
+    _key("digest", Text),
+    _required("content", Text),  # JSON: its pictures, its files' checksums, and its pixel counts.
+    _required("regions", Text),  # JSON, for COCO.
 )

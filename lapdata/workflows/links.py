@@ -61,7 +61,11 @@ def read_links(connection: Connection) -> Iterator[tuple[int, int, str]]:
     same = frames.alias()
     sharing = (
         select(frames.c.patient_id, same.c.patient_id)
-        .join(same, (same.c.sha256 == frames.c.sha256) & (same.c.patient_id != frames.c.patient_id))
+        .join(
+            same,
+            (same.c.original_sha256 == frames.c.original_sha256)
+            & (same.c.patient_id != frames.c.patient_id),
+        )
         .where(frames.c.video_id.is_(None), _INFORMATIVE)
     )
     for pair in sorted({tuple(sorted(row)) for row in connection.execute(sharing.distinct())}):
@@ -137,12 +141,6 @@ def exclude(connection: Connection, patient_id: int, reason: str) -> None:
 
 def leak_of(connection: Connection, group: set[int], excluded: list[str], reason: str) -> Leak:
     """Name the runs that used these patients, and the releases that hold them on two sides."""
-    using = select(runs.c.name).join(run_patients).where(among(run_patients.c.patient_id, group))
-    spoiled = set(connection.scalars(using))
-    by_id = {row.id: row for row in connection.execute(select(runs).order_by(runs.c.id))}
-    for run in by_id.values():
-        if run.parent_id and by_id[run.parent_id].name in spoiled:
-            spoiled.add(run.name)
     straddling = (
         select(release_revisions.c.release_id)
         .join_from(release_revisions, revisions)
@@ -151,4 +149,16 @@ def leak_of(connection: Connection, group: set[int], excluded: list[str], reason
         .group_by(release_revisions.c.release_id)
         .having(func.count(release_revisions.c.side.distinct()) > 1)
     )
-    return Leak(excluded, reason, sorted(spoiled), list(connection.scalars(straddling)))
+    spoiled = runs_using(connection, group)
+    return Leak(excluded, reason, spoiled, list(connection.scalars(straddling)))
+
+
+def runs_using(connection: Connection, group: set[int], use: str | None = None) -> list[str]:
+    """The runs that used any of these patients, and those that started from such a run."""
+    using = select(runs.c.name).join(run_patients).where(among(run_patients.c.patient_id, group))
+    names = set(connection.scalars(using.where(run_patients.c.use == use) if use else using))
+    by_id = {row.id: row for row in connection.execute(select(runs).order_by(runs.c.id))}
+    for run in by_id.values():
+        if run.parent_id and by_id[run.parent_id].name in names:
+            names.add(run.name)
+    return sorted(names)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy import ColumnElement, FromClause, exists, func, select, true
 
 from lapdata.domain.review import STATE_OF_TIER, State, Tier
-from lapdata.store.gate import PASSES_GATE
+from lapdata.store.gate import NOT_HELD
 from lapdata.store.reviews import read_team
 from lapdata.store.selections import any_selected
 from lapdata.store.store import Store
@@ -60,7 +60,7 @@ def status(store: Store) -> Status:
             return connection.scalar(select(func.count()).select_from(rows).where(*conditions)) or 0
 
         # One pass over an index answers every count of frames.
-        kind = (frames.c.state, PASSES_GATE, frames.c.patient_id)
+        kind = (frames.c.state, NOT_HELD, frames.c.patient_id)
         grouped = select(*kind, func.count()).group_by(frames.c.state, frames.c.held, kind[2])
         groups = connection.execute(grouped).all()
         queue = assignments.c["person_id", "tier"]

@@ -71,7 +71,7 @@ def sync_frames(root: Path, images: Iterable[str]) -> None:
 
 def frame_showing(connection: Connection, still: Still, patient_id: int | None) -> AnyRow | None:
     """A frame with exactly this picture: this patient's if there is one."""
-    same = select(frames).where(frames.c.sha256 == still.sha256).limit(1)
+    same = select(frames).where(frames.c.original_sha256 == still.sha256).limit(1)
     theirs = connection.execute(same.where(frames.c.patient_id == patient_id)).first()
     return theirs or connection.execute(same).first()
 
@@ -105,7 +105,7 @@ class StillBatch:
         """
         if still.sha256 not in self._unclaimed:
             found = self._unclaimed[still.sha256] = {}
-            same = select(frames).where(frames.c.sha256 == still.sha256)
+            same = select(frames).where(frames.c.original_sha256 == still.sha256)
             for row in connection.execute(same.order_by(frames.c.id.desc())):
                 found.setdefault(row.patient_id, {}).setdefault(row.source, []).append(row)
         by_owner = self._unclaimed[still.sha256]
@@ -128,7 +128,9 @@ class StillBatch:
     def add(
         self, connection: Connection, still: Still, patient_id: int, placement: Placement
     ) -> str:
-        twins = connection.scalar(select(func.count()).where(frames.c.sha256 == still.sha256))
+        twins = connection.scalar(
+            select(func.count()).where(frames.c.original_sha256 == still.sha256)
+        )
         frame_id = hashlib.sha256(f"{still.sha256}/{twins}".encode()).hexdigest()[:16]
         row = {
             "id": frame_id,
@@ -159,4 +161,5 @@ def _position(placement: Placement) -> dict[str, Any]:
         # Hashed, since a sequence's name is a source name.
         names = (placement.centre, placement.patient, placement.sequence or "")
         sequence = hashlib.sha256(repr([name_key(n) for n in names]).encode()).hexdigest()[:16]
-    return {"sequence": sequence, "time_s": placement.time_s}
+    # A still that moves has new neighbours, so it goes through the gate again.
+    return {"sequence": sequence, "time_s": placement.time_s, "cleared": False}

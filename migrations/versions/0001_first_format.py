@@ -49,6 +49,10 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Text(), nullable=False),
         sa.Column("options", sa.JSON(), nullable=False),
         sa.Column("checksums", sa.JSON(), nullable=False),
+        sa.Column("withdrawn_at", sa.Text(), nullable=True),
+        sa.Column("folder", sa.Text(), nullable=True),
+        sa.Column("stamp", sa.Text(), nullable=True),
+        sa.Column("documents", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_releases"),
     )
     op.create_table(
@@ -120,6 +124,17 @@ def upgrade() -> None:
     op.create_index("ix_videos_patient_id", "videos", ["patient_id"])
 
     op.create_table(
+        "blackouts",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("video_id", sa.Text(), nullable=True),
+        sa.Column("centre_key", sa.Text(), nullable=True),
+        sa.Column("regions", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["video_id"], ["videos.id"], name="fk_blackouts_video_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_blackouts"),
+        sa.UniqueConstraint("centre_key", name="uq_blackouts_centre_key"),
+        sa.UniqueConstraint("video_id", name="uq_blackouts_video_id"),
+    )
+    op.create_table(
         "frames",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("patient_id", sa.Integer(), nullable=False),
@@ -130,11 +145,17 @@ def upgrade() -> None:
         sa.Column("time_s", sa.Float(), nullable=True),
         sa.Column("image", sa.Text(), nullable=False),
         sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("original_image", sa.Text(), nullable=False),
+        sa.Column("original_sha256", sa.Text(), nullable=False),
+        sa.Column("blackout", sa.Text(), nullable=False),
         sa.Column("width", sa.Integer(), nullable=False),
         sa.Column("height", sa.Integer(), nullable=False),
         sa.Column("chosen_by", sa.Text(), nullable=False),
         sa.Column("flags", sa.Text(), nullable=False),
         sa.Column("held", sa.Boolean(), nullable=False),
+        sa.Column("by_hand", sa.Boolean(), nullable=False),
+        sa.Column("sight", sa.Text(), nullable=True),
+        sa.Column("cleared", sa.Boolean(), nullable=False),
         sa.Column("in_segment", sa.Boolean(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("round", sa.Integer(), nullable=False),
@@ -153,12 +174,12 @@ def upgrade() -> None:
         ["revision_id"],
         sqlite_where=sa.text("revision_id IS NOT NULL"),
     )
+    op.create_index("ix_frames_original_sha256", "frames", ["original_sha256"])
     op.create_index(
         "ix_frames_patient_id_sequence_time_s_source",
         "frames",
         ["patient_id", "sequence", "time_s", "source"],
     )
-    op.create_index("ix_frames_sha256", "frames", ["sha256"])
     op.create_index("ix_frames_state_held_patient_id", "frames", ["state", "held", "patient_id"])
     op.create_index(
         "ix_frames_uncompared",
@@ -179,11 +200,14 @@ def upgrade() -> None:
         sa.Column("looked_for", sa.JSON(), nullable=False),
         sa.Column("created_at", sa.Text(), nullable=False),
         sa.Column("closed_at", sa.Text(), nullable=True),
+        sa.Column("purpose", sa.Text(), nullable=True),
+        sa.Column("second_id", sa.Integer(), nullable=True),
         sa.ForeignKeyConstraint(
             ["base_revision_id"], ["revisions.id"], name="fk_assignments_base_revision_id"
         ),
         sa.ForeignKeyConstraint(["frame_id"], ["frames.id"], name="fk_assignments_frame_id"),
         sa.ForeignKeyConstraint(["person_id"], ["people.id"], name="fk_assignments_person_id"),
+        sa.ForeignKeyConstraint(["second_id"], ["readings.id"], name="fk_assignments_second_id"),
         sa.PrimaryKeyConstraint("id", name="pk_assignments"),
     )
     op.create_index("ix_assignments_frame_id", "assignments", ["frame_id"])
@@ -192,7 +216,9 @@ def upgrade() -> None:
         "assignments",
         ["frame_id"],
         unique=True,
-        sqlite_where=sa.text("closed_at IS NULL"),
+        sqlite_where=sa.text(
+            "closed_at IS NULL AND coalesce(purpose, '') NOT IN ('calibration', 'mixed-in')"
+        ),
     )
     op.create_index(
         "ix_assignments_queue",
@@ -354,11 +380,38 @@ def upgrade() -> None:
     op.create_index("ix_findings_revision_id", "findings", ["revision_id"])
 
     op.create_table(
+        "readings",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("frame_id", sa.Text(), nullable=False),
+        sa.Column("assignment_id", sa.Text(), nullable=False),
+        sa.Column("truth_id", sa.Integer(), nullable=True),
+        sa.Column("channel", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Text(), nullable=False),
+        sa.Column("areas", sa.JSON(), nullable=False),
+        sa.Column("tags", sa.JSON(), nullable=False),
+        sa.Column("unusable", sa.Boolean(), nullable=False),
+        sa.Column("shapes", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["assignment_id"], ["assignments.id"], name="fk_readings_assignment_id"
+        ),
+        sa.ForeignKeyConstraint(["frame_id"], ["frames.id"], name="fk_readings_frame_id"),
+        sa.ForeignKeyConstraint(["truth_id"], ["revisions.id"], name="fk_readings_truth_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_readings"),
+    )
+    op.create_index("ix_readings_frame_id", "readings", ["frame_id"])
+
+    op.create_table(
         "release_revisions",
         sa.Column("release_id", sa.Text(), nullable=False),
         sa.Column("revision_id", sa.Integer(), nullable=False),
         sa.Column("pseudonym", sa.Text(), nullable=False),
         sa.Column("side", sa.Text(), nullable=True),
+        sa.Column("position", sa.Integer(), nullable=True),
+        sa.Column("centre", sa.Integer(), nullable=True),
+        sa.Column("fold", sa.Integer(), nullable=True),
+        sa.Column("time_s", sa.Float(), nullable=True),
+        sa.Column("review", sa.Text(), nullable=True),
+        sa.Column("rendering", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(
             ["release_id"], ["releases.id"], name="fk_release_revisions_release_id"
         ),
@@ -366,6 +419,17 @@ def upgrade() -> None:
             ["revision_id"], ["revisions.id"], name="fk_release_revisions_revision_id"
         ),
         sa.PrimaryKeyConstraint("release_id", "revision_id", name="pk_release_revisions"),
+    )
+    op.create_table(
+        "renderings",
+        sa.Column("revision_id", sa.Integer(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("content", sa.Text(), nullable=False),
+        sa.Column("regions", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["revision_id"], ["revisions.id"], name="fk_renderings_revision_id"
+        ),
+        sa.PrimaryKeyConstraint("revision_id", "digest", name="pk_renderings"),
     )
     op.create_table(
         "run_revisions",
@@ -399,7 +463,7 @@ def upgrade() -> None:
     op.create_index("ix_verdicts_revision_id", "verdicts", ["revision_id"])
 
     # A migration that rebuilds one of these tables drops its triggers and must make them again.
-    for table in ("revisions", "verdicts"):
+    for table in ("revisions", "verdicts", "readings"):
         for change in ("update", "delete"):
             op.execute(
                 f"CREATE TRIGGER {table}_no_{change} BEFORE {change} ON {table} "
