@@ -9,7 +9,8 @@ class Example:
     """`mask` is an 8-bit greyscale PNG of class ids.
 
     A foreground class outside `looked_for` is unknown in this frame, not absent: it may lie
-    anywhere in the mask's background.
+    anywhere in the mask's background. `clip` is the pictures around `image`, itself in the
+    middle, where a network needs them.
     """
 
     frame: str
@@ -27,6 +28,7 @@ class Example:
     sequence: str | None = None
     time_s: float | None = None
     from_proposal: bool = False
+    clip: tuple[Path, ...] = ()
 
     @property
     def biased(self) -> bool:

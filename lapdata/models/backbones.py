@@ -37,18 +37,22 @@ def pretrained_file(repository: str, weights: Path | None) -> Path:
 
 
 class Backbone(nn.Module):
-    """Any timm model's feature maps at strides 4, 8, 16 and 32."""
+    """Any timm model's feature maps at `strides`. With `dilated`, the last keeps stride 16."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(
+        self, name: str, strides: tuple[int, ...] = STRIDES, dilated: bool = False
+    ) -> None:
         super().__init__()
         self._name = name
-        unusable = f'the backbone "{name}" is not a timm model with maps at strides {STRIDES}'
+        unusable = f'the backbone "{name}" is not a timm model with maps at strides {strides}'
         if not timm.is_model(name):  # Also keeps timm from fetching a model's description.
             raise UsageError(unusable)
         try:
             stages: Any = timm.create_model(name, features_only=True)
-            self._picked = [stages.feature_info.reduction().index(stride) for stride in STRIDES]
-        except (RuntimeError, ValueError) as error:
+            self._picked = [stages.feature_info.reduction().index(stride) for stride in strides]
+            if dilated:
+                stages = timm.create_model(name, features_only=True, output_stride=16)
+        except (AssertionError, RuntimeError, TypeError, ValueError) as error:
             raise UsageError(unusable) from error
         self.stages: nn.Module = stages
         self.channels: list[int] = [stages.feature_info.channels()[i] for i in self._picked]
@@ -80,9 +84,9 @@ class Backbone(nn.Module):
         self.stages.load_state_dict(loaded.state_dict())
 
     def freeze_first_stage(self) -> None:
-        """Freeze whatever the finest map depends on, which works for any model's layer names."""
+        """Freeze whatever the map at stride 4 needs, which works for any model's layer names."""
         parameters = list(self.eval().parameters())
-        finest = self(parameters[0].new_zeros(1, 3, 64, 64))[0]
+        finest = self(parameters[0].new_zeros(1, 3, 64, 64))[-len(STRIDES)]
         gradients = torch.autograd.grad(finest.sum(), parameters, allow_unused=True)
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.requires_grad_(gradient is None)

@@ -27,7 +27,10 @@ def choose_device(name: str | None) -> torch.device:
 def on_device(network: Network, device: torch.device) -> Network:
     # On MPS, backward passes with channels last fail in some releases of torch.
     layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
-    network.to(device, memory_format=layout)  # type: ignore[call-overload]
+    # The layout is for 2D convolutions. Torch refuses it for a 3D one's weights.
+    for module in network.to(device).modules():
+        if isinstance(module, nn.Conv2d):
+            module.to(memory_format=layout)  # type: ignore[call-overload]
     return network
 
 

@@ -1,6 +1,7 @@
 """Masks and probabilities from a trained network."""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,13 +13,16 @@ import torch
 from numpy.typing import NDArray
 
 from lapdata.domain.arrays import Mask, Picture
-from lapdata.domain.errors import InputError
+from lapdata.domain.errors import InputError, Problem, UsageError, naming
 from lapdata.domain.merging import Merge
 from lapdata.models.architectures import build_network
+from lapdata.models.clip_files import ClipReader
 from lapdata.models.devices import choose_device, mixed_precision, on_device
 from lapdata.models.onnx_runtime import Converted, check_against_torch, lanes, open_session
 from lapdata.models.run_files import WEIGHTS, read_card, read_tensors
 from lapdata.models.segmenter import Segmenter, Size, network_input, shrunk
+from lapdata.models.sequences import Pass, Window, passes
+from lapdata.system.parallel import in_threads
 
 Probabilities = NDArray[np.float32]
 """(classes, height, width). Channel k is class k; a class merged into another has 0."""
@@ -26,6 +30,7 @@ Probabilities = NDArray[np.float32]
 Key = TypeVar("Key")
 
 _CPU_BATCH, _GPU_BATCH = 2, 16
+_CPU_CLIPS, _GPU_CLIPS = 1, 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,19 +58,30 @@ class Prediction:
 
 
 class Predictor:
-    """A network with the input size and the merged classes that it was trained with."""
+    """A network with the input size, merged classes and clip spacing that it was trained with."""
 
-    def __init__(self, network: Segmenter, size: Size, merge: Merge, device: torch.device) -> None:
+    def __init__(
+        self,
+        network: Segmenter,
+        size: Size,
+        merge: Merge,
+        device: torch.device,
+        spacing_s: float | None = None,
+    ) -> None:
         self.network, self.size, self.merge, self.device = network, size, merge, device
+        self.spacing_s, self.clip_frames = spacing_s, network.clip_frames
         self._converted: Converted | None = None
         self._expected = self._seen = 0
 
     @classmethod
-    def load(cls, folder: Path, device: str | None = None, frames: int = 0) -> "Predictor":
+    def load(
+        cls, folder: Path, device: str | None = None, frames: int = 0, *, onnx: bool = True
+    ) -> "Predictor":
         """From a finished run's folder, which needs neither its workspace nor a download.
 
         `frames` is how many pictures will come, if that is known. On a CPU, a job that is large
         enough converts the network for ONNX Runtime, which every later job then uses too.
+        A network that sees clips stays in torch, as any does without `onnx`.
         """
         chosen = choose_device(device)
         card = read_card(folder)
@@ -76,11 +92,17 @@ class Predictor:
             network.load_state_dict(read_tensors(folder / WEIGHTS))
         except RuntimeError as error:
             raise InputError(f"{folder / WEIGHTS}: holds another run's weights") from error
-        predictor = cls(on_device(network, chosen), card.outcome.size, card.merge, chosen)
-        if chosen.type == "cpu":
+        predictor = cls(
+            on_device(network, chosen), card.outcome.size, card.merge, chosen, card.spacing_s
+        )
+        if onnx and chosen.type == "cpu" and network.clip_frames == 1:
             predictor._converted = Converted(folder, network, predictor.size, predictor._in_torch)
-            predictor._expected = frames
+        predictor.expect(frames)
         return predictor
+
+    def expect(self, frames: int) -> None:
+        """As `load`'s `frames`, where the job's size is known only later."""
+        self._expected = frames
 
     @property
     def runtime(self) -> str:
@@ -92,16 +114,91 @@ class Predictor:
     def predict_each(
         self, pictures: Iterable[tuple[Key, Picture]]
     ) -> Iterator[tuple[Key, Prediction]]:
-        """In order and in batches, of any sizes. Each key comes back beside its prediction."""
-        small = ((key, shrunk(p, self.size), (p.shape[1], p.shape[0])) for key, p in pictures)
-        batch_size = max(_CPU_BATCH, lanes()) if self.device.type == "cpu" else _GPU_BATCH
-        while batch := list(islice(small, batch_size)):
+        """Stills of any sizes, in order and in batches. Each key comes back with its prediction."""
+        return self._centres((key, [shrunk(p, self.size)], _size_of(p)) for key, p in pictures)
+
+    def predict_files(
+        self, clips: Iterable[tuple[Key, Sequence[Path]]], problems: list[Problem] | None = None
+    ) -> Iterator[tuple[Key, Prediction]]:
+        """The centre of each clip of `clip_frames` files, or of one. A centre that cannot be read
+        is added to `problems`, and without that list it is an error."""
+        reader = ClipReader(self.size, self.clip_frames)
+
+        def read(clip: tuple[Key, Sequence[Path]]) -> tuple[Key, list[Picture], Size] | None:
+            key, files = clip
+            with naming(centre := files[len(files) // 2]):
+                try:
+                    return key, *reader.read(files)
+                except InputError as error:
+                    if problems is None:
+                        raise
+                    problems.append(Problem(str(centre), str(error)))
+                    return None
+
+        return self._centres(filter(None, in_threads(read, clips)))
+
+    def predict_sequence(
+        self, frames: Iterable[tuple[Key, float, Picture]], sliding: bool = False
+    ) -> Iterator[tuple[Key, Prediction]]:
+        """Every frame of a video, given with its seconds, in order and in constant memory.
+
+        Clips keep the run's spacing whatever the frames' rate. Disjoint clips keep all their
+        outputs. `sliding` ones keep only the centre, at `clip_frames` times the cost. Keys wait
+        for up to `clip_frames` spacings of video.
+        """
+        if self.spacing_s is None:
+            yield from self.predict_each((key, picture) for key, _, picture in frames)
+            return
+        waiting: deque[tuple[int, Key, Size]] = deque()
+        done: dict[int, Probabilities] = {}
+
+        def small() -> Iterator[tuple[float, Picture]]:
+            for number, (key, time_s, picture) in enumerate(frames):
+                waiting.append((number, key, _size_of(picture)))
+                yield time_s, shrunk(picture, self.size)
+
+        planned = passes(small(), self.spacing_s, self.clip_frames, sliding)
+        while batch := list(islice(planned, self._batch_size)):
+            numbers = (number for one in batch for number in one.outputs)
+            done.update(zip(numbers, self._outputs(batch), strict=True))
+            while waiting and waiting[0][0] in done:
+                number, key, size = waiting.popleft()
+                yield key, Prediction(done.pop(number), size)
+
+    def live(self) -> "Live":
+        return Live(self)
+
+    @property
+    def _batch_size(self) -> int:
+        if self.clip_frames > 1:
+            return _CPU_CLIPS if self.device.type == "cpu" else _GPU_CLIPS
+        return max(_CPU_BATCH, lanes()) if self.device.type == "cpu" else _GPU_BATCH
+
+    def _centres(
+        self, clips: Iterator[tuple[Key, list[Picture], Size]]
+    ) -> Iterator[tuple[Key, Prediction]]:
+        frames = self.clip_frames
+        while batch := list(islice(clips, self._batch_size)):
             keys, inputs, sizes = zip(*batch, strict=True)
-            predictions = map(Prediction, self._forward(np.stack(inputs)), sizes)
-            yield from zip(keys, predictions, strict=True)
+            whole = [Pass(clip * (frames // len(clip)), {0: frames // 2}) for clip in inputs]
+            yield from zip(keys, map(Prediction, self._outputs(whole), sizes), strict=True)
+
+    def _outputs(self, batch: Sequence[Pass]) -> NDArray[np.float32]:
+        pictures = np.stack([picture for one in batch for picture in one.pictures])
+        if (frames := self.clip_frames) == 1:
+            return self._forward(pictures)
+        wanted = [i * frames + at for i, one in enumerate(batch) for at in one.outputs.values()]
+        clips = network_input(pictures, self.device).unflatten(0, (-1, frames))
+        return merged(self._run(clips, torch.tensor(wanted, device=self.device)), self.merge)
 
     def as_onnx(self) -> bytes:
         """This predictor, if it is on the CPU, as a file for other programs, checked against it."""
+        if self.clip_frames > 1:
+            raise UsageError(
+                f"this run sees clips of {self.clip_frames} frames and runs only in torch: an "
+                "exported model takes one picture, and ONNX has no operator for Vivim's scan. "
+                "Export a one-frame run, or use `lapdata predict`"
+            )
         from lapdata.models.onnx_export import portable_model
 
         model = portable_model(self.network, self.size, self.merge)
@@ -112,10 +209,13 @@ class Predictor:
         check_against_torch(theirs[None], plain.predict(picture).probabilities()[None])
         return model
 
-    @torch.no_grad()
     def _in_torch(self, pictures: NDArray[np.uint8]) -> NDArray[np.float32]:
+        return self._run(network_input(pictures, self.device))
+
+    @torch.no_grad()
+    def _run(self, *inputs: torch.Tensor) -> NDArray[np.float32]:
         with mixed_precision(self.device):
-            log_probabilities = self.network.eval()(network_input(pictures, self.device))
+            log_probabilities = self.network.eval()(*inputs)
         probabilities: NDArray[np.float32] = log_probabilities.exp().cpu().numpy()
         return probabilities
 
@@ -128,6 +228,34 @@ class Predictor:
             self._converted.prepare(pictures, job_pixels)
             forward = self._converted.forward
         return merged((forward or self._in_torch)(pictures), self.merge)
+
+
+class Live:
+    """Predicts the newest frame of a stream from that frame and earlier ones alone.
+
+    It is the centre of a clip whose future repeats it, as at the end of a video in training.
+    """
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        self._window = Window(predictor.spacing_s or 0, predictor.clip_frames)
+
+    def remember(self, time_s: float, picture: Picture) -> None:
+        """Keep a frame that gets no prediction, since it may be a later one's neighbour."""
+        window = self._window
+        if window.times and time_s <= window.times[-1]:
+            del window.times[:], window.pictures[:]
+        window.add(time_s, shrunk(picture, self._predictor.size))
+        window.forget_before(-1)
+
+    def predict(self, time_s: float, picture: Picture) -> Prediction:
+        self.remember(time_s, picture)
+        clip = self._window.clip_around(len(self._window.times) - 1)
+        return next(self._predictor._centres(iter([(None, clip, _size_of(picture))])))[1]
+
+
+def _size_of(picture: Picture) -> Size:
+    return picture.shape[1], picture.shape[0]
 
 
 def merged(probabilities: NDArray[np.float32], merge: Merge) -> NDArray[np.float32]:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
@@ -21,7 +21,10 @@ CHECKPOINT = "checkpoint.safetensors"
 
 
 class RunCard(BaseModel):
-    """All that a run was asked to be and, once it is finished, how that went."""
+    """All that a run was asked to be and, once it is finished, how that went.
+
+    `spacing_s` is the time between the frames of its clips. It is None if the run saw only stills.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -32,6 +35,7 @@ class RunCard(BaseModel):
     seed: int = 0
     minutes: float | None = None
     parent: str | None = None
+    spacing_s: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     outcome: Outcome | None = None
 
     @property

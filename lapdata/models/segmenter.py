@@ -30,14 +30,21 @@ class NetworkOptions(BaseModel):
     architecture: str
     pretrained: bool = True
 
+    @property
+    def clip_frames(self) -> int:
+        """How many frames the network sees at once."""
+        return 1
+
 
 @dataclass(frozen=True, slots=True)
 class Truth:
     """`masks` is (batch, height, width), int64. `unknown` is (batch, classes), and true for a
-    class that nobody looked for in that frame."""
+    class that nobody looked for in that frame. In a batch of clips, `frames` says which of all
+    their frames the masks are of."""
 
     masks: Tensor
     unknown: Tensor
+    frames: Tensor | None = None
 
 
 class Segmenter(nn.Module, ABC):
@@ -49,6 +56,7 @@ class Segmenter(nn.Module, ABC):
     Options: ClassVar[type[NetworkOptions]]
     backbone: nn.Module
     objective: nn.Module
+    clip_frames = 1
 
     @abstractmethod
     def forward(self, pictures: Tensor) -> Tensor:

@@ -17,12 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 
-from lapdata.domain.arrays import Mask, Picture
+from lapdata.domain.arrays import Mask
 from lapdata.domain.classes import BACKGROUND, IGNORE
 from lapdata.domain.errors import InputError, Problem
 from lapdata.domain.examples import Example
 from lapdata.domain.merging import Merge
-from lapdata.formats.images import read_picture
 from lapdata.formats.masks import encode_mask, read_mask
 from lapdata.integrations.fiftyone.layout import Legend
 from lapdata.metrics.calibration import uncertainty
@@ -32,6 +31,7 @@ from lapdata.store.tables import AnyRow
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.judging import Judge, Judged
+from lapdata.workflows.predict_frames import predict_frames
 from lapdata.workflows.runs import Run
 
 FOLDER = "fiftyone"
@@ -39,6 +39,7 @@ FOLDER = "fiftyone"
 SURE = 0.2
 """Below this uncertainty a pixel counts as confident, and the heatmap is clear."""
 
+_CLIPS_AT_ONCE = 8  # Few, since the caller stops handing over frames when its time is up.
 _LINES_ACROSS = 140  # A line is this fraction of a frame's width, so that it shows on a tile.
 
 
@@ -104,22 +105,15 @@ class RunMaps:
     def has(self, frame: str) -> bool:
         return self._file(frame, "doubt.json").exists()
 
-    def predict(self, rows: Iterable[AnyRow]) -> Iterator[str | Problem]:
-        """Make each frame's maps, and give its id or what went wrong."""
+    def predict(self, rows: Iterable[AnyRow], waiting: int = 0) -> Iterator[str | Problem]:
+        """Make each frame's maps, and give its id or what went wrong. `waiting` counts the job."""
         problems: list[Problem] = []
-
-        def read(row: AnyRow) -> tuple[str, Picture] | None:
-            try:
-                return row.id, read_picture(self._store.root / row.image)
-            except InputError as error:
-                problems.append(Problem(str(self._store.root / row.image), str(error)))
-                return None
-
+        self._predictor.expect(waiting)
         ids = [item.id for item in self._predictor.merge.classes]
-        pictures = filter(None, map(read, rows))
+        frames = ((row.id, row.id, self._store.root / row.image) for row in rows)
         yield from in_threads(
             lambda pair: self._keep(pair[0], pair[1].mask(), uncertainty(pair[1].coarse[ids])),
-            self._predictor.predict_each(pictures),
+            predict_frames(self._store, self._predictor, frames, problems, _CLIPS_AT_ONCE),
         )
         yield from problems
 

@@ -25,12 +25,13 @@ from lapdata.workflows.evaluate_folder import MaskFolder
 from lapdata.workflows.evaluation import Evaluation, Speed
 from lapdata.workflows.examples import approved_examples
 from lapdata.workflows.judging import Judge, Judged, Totals
+from lapdata.workflows.predict_frames import predict_frames
 from lapdata.workflows.runs import Run, find_run, used_patients
 from lapdata.workflows.score_tables import check_destinations
 from lapdata.workflows.splitting import fix_split
 
 if TYPE_CHECKING:
-    from lapdata.models.predictor import Predictor
+    from lapdata.models.predictor import Prediction, Predictor
 
 _HELD_OUT = (Side.VAL, Side.TEST, Side.EXTERNAL)
 _TIMED_FRAMES = 16
@@ -59,8 +60,7 @@ def evaluate(
     export, on that export's classes. Where exports differ, `export` gives its folder or id.
     `seed` is the bootstrap's. `out` gets tables and plots. This fixes the split.
     """
-    if split not in _HELD_OUT:
-        raise UsageError(f"--split is one of: {', '.join(_HELD_OUT)}")
+    _check_split(split)
     if run is not None and predictions is not None:
         raise UsageError("give --run or --predictions, not both")
     if export is not None and predictions is None:
@@ -78,17 +78,19 @@ def evaluate(
     )
     notes: list[str] = []
     problems: list[Problem] = []
-    examples = _held_out(store, split, include_model_chosen, notes, progress)
+    examples = held_out(store, split, include_model_chosen, notes, progress)
     tuning = split == Side.VAL
 
     if isinstance(source, Run):
         from lapdata.models.predictor import Predictor
 
-        _refuse_fitted(store, source, examples)
+        refuse_fitted(store, source, examples)
         tuning |= not used_patients(store, source, "tuned").isdisjoint(e.patient for e in examples)
         predictor = Predictor.load(source.folder, device, len(examples))
         judge = judge.for_run(predictor.merge, classes, notes)
-        outcomes: Iterable[Judged | Problem] = _predicted(predictor, judge, examples)
+        outcomes: Iterable[Judged | Problem] = in_threads(
+            lambda pair: judge.prediction(*pair), predictions_for(store, predictor, examples)
+        )
     else:
         problems += source.strays
         judge, examples = source.as_exported(judge, examples, notes)
@@ -129,7 +131,7 @@ def evaluate(
         confusion=totals.confusion(),
         confidence=totals.confidence() if isinstance(source, Run) else None,
         over_time=totals.over_time(),
-        speed=_speed(predictor, examples) if isinstance(source, Run) else None,
+        speed=measure_speed(predictor, examples) if isinstance(source, Run) else None,
         relabelled=relabelled,
         problems=problems,
         notes=notes,
@@ -141,9 +143,16 @@ def evaluate(
     return result
 
 
-def _held_out(
+def _check_split(split: str) -> None:
+    if split not in _HELD_OUT:
+        raise UsageError(f"--split is one of: {', '.join(_HELD_OUT)}")
+
+
+def held_out(
     store: Store, split: str, include_model_chosen: bool, notes: list[str], progress: Progress
 ) -> list[Example]:
+    """The frames of a held-out side that a score may use. This fixes the split."""
+    _check_split(split)
     fix_split(store)
     approved = approved_examples(store, [split], progress)
     if not approved:
@@ -173,7 +182,7 @@ def _relabelled(store: Store, examples: Sequence[Example]) -> list[str]:
     return [example.frame for example in examples if example.frame in influenced]
 
 
-def _refuse_fitted(store: Store, run: Run, examples: Sequence[Example]) -> None:
+def refuse_fitted(store: Store, run: Run, examples: Sequence[Example]) -> None:
     if leaked := used_patients(store, run, "fitted") & {example.patient for example in examples}:
         raise SplitError(
             f'run "{run.name}", or a run that it started from, was fitted on footage of '
@@ -187,15 +196,17 @@ def _picture(example: Example) -> tuple[Example, Picture]:
         return example, read_picture(example.image)
 
 
-def _predicted(
-    predictor: "Predictor", judge: Judge, examples: Sequence[Example]
-) -> Iterator[Judged]:
-    predictions = predictor.predict_each(in_threads(_picture, examples))
-    return in_threads(lambda pair: judge.prediction(*pair), predictions)
+def predictions_for(
+    store: Store, predictor: "Predictor", examples: Sequence[Example]
+) -> Iterator[tuple[Example, "Prediction"]]:
+    return predict_frames(store, predictor, ((e, e.frame, e.image) for e in examples))
 
 
-def _speed(predictor: "Predictor", examples: Sequence[Example]) -> Speed:
-    """Timed apart from the scoring, which would take its share of the cores."""
+def measure_speed(predictor: "Predictor", examples: Sequence[Example]) -> Speed:
+    """Timed apart from the scoring, which would take its share of the cores.
+
+    A clip costs the same whatever its frames, so a still's time is that of a sliding clip.
+    """
     from lapdata.models.hardware import describe_hardware
 
     size = (examples[0].width, examples[0].height)
@@ -206,4 +217,5 @@ def _speed(predictor: "Predictor", examples: Sequence[Example]) -> Speed:
         pictures,
     )
     hardware = f"{describe_hardware(predictor.device)}, in {predictor.runtime}"
+    hardware += ", with sliding clips" * (predictor.clip_frames > 1)
     return Speed(rate, len(pictures), hardware, predictor.size, size)

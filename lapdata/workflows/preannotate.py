@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import exists, func, select
 
-from lapdata.domain.arrays import Picture
-from lapdata.domain.errors import InputError, Problem, UsageError
+from lapdata.domain.errors import Problem, UsageError
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.review import State
-from lapdata.formats.images import read_picture
 from lapdata.geometry.proposals import proposal_shapes
 from lapdata.store.reviews import TIME_ORDER
 from lapdata.store.store import Store
-from lapdata.store.tables import AnyRow, frames, proposals
+from lapdata.store.tables import frames, proposals
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.assigning import next_to_annotate
+from lapdata.workflows.predict_frames import predict_frames
 from lapdata.workflows.proposals import MAY_GET_PROPOSAL, Proposal, attach
 from lapdata.workflows.runs import find_run
 from lapdata.workflows.splitting import fix_split
@@ -78,17 +77,11 @@ def preannotate(
             "name another with --run"
         )
 
-    def read(row: AnyRow) -> tuple[str, Picture] | None:
-        try:
-            return row.id, read_picture(store.root / row.image)
-        except InputError as error:
-            result.problems.append(Problem(str(store.root / row.image), str(error)))
-            return None
-
     def outline(predicted: tuple[str, "Prediction"]) -> Proposal:
         return Proposal(predicted[0], proposal_shapes(predicted[1].mask()), chosen.id)
 
-    made = in_threads(outline, predictor.predict_each(filter(None, in_threads(read, rows[:limit]))))
+    chosen_frames = ((row.id, row.id, store.root / row.image) for row in rows[:limit])
+    made = in_threads(outline, predict_frames(store, predictor, chosen_frames, result.problems))
     while batch := list(islice(made, _BATCH)):
         result.frames.extend(attach(store, batch))
         progress("Pre-annotating", len(result.frames), min(len(rows), limit))
