@@ -13,10 +13,11 @@ def bundled(folder: str) -> Path:
     return (in_wheel if in_wheel.is_dir() else _PACKAGE.parent) / folder
 
 
-def find_toml(folder: str, name: str, workspace: Path | None) -> Path:
-    """`folder/name.toml`. The workspace's own wins over the shipped one."""
+def find_toml(folder: str, name: str, workspace: Path | None, but: str = "") -> Path:
+    """`folder/name.toml`. The workspace's own wins. `but` names a file there of another kind."""
     places = [bundled(folder), *([workspace / folder] if workspace else [])]
     files = {file.stem: file for place in places for file in place.glob("*.toml")}
+    files.pop(but, None)
     if name not in files:
         raise UsageError(f"{folder}/ has no {name}.toml; there are: {', '.join(sorted(files))}")
     return files[name]

@@ -122,7 +122,7 @@ class Browsing:
         result = Refreshed(relabelled=take_relabel_tags(self._store, self._app))
         status = (self._store.root / DATABASE_FILE).stat()
         stamp = (status.st_mtime_ns, status.st_size)
-        stale = self._follow(result) if stamp != self._stamp or result.relabelled else {}
+        stale = self._follow(result, progress) if stamp != self._stamp or result.relabelled else {}
         self._stamp = stamp
         stale |= self._predict(result, progress, opening)
         frames = list(stale.values())
@@ -131,9 +131,9 @@ class Browsing:
             progress("Updating the App", min(start + _BATCH, len(frames)), len(frames))
         return result
 
-    def _follow(self, result: Refreshed) -> dict[str, ShownFrame]:
+    def _follow(self, result: Refreshed, progress: Progress) -> dict[str, ShownFrame]:
         """Read the workspace, take out what may no longer show, and give what has changed."""
-        frames, self.left_out = shown_frames(self._store, self._run, self._unlabelled)
+        frames, self.left_out = shown_frames(self._store, self._run, self._unlabelled, progress)
         before, self._shown = self._shown, {frame.row.id: frame for frame in frames}
         predicted = self._maps.names_and_colours() if self._maps else {}
         self._presentation = Presentation(self._store, self._store.classes(), self.run, predicted)
@@ -165,7 +165,8 @@ class Browsing:
         queue = list(self._waiting.values())
         due = takewhile(lambda f: (opening and f.scored) or time.monotonic() < deadline, queue)
         done = {}
-        for outcome in self._maps.predict(self._waiting.pop(frame.row.id).row for frame in due):
+        rows = (self._waiting.pop(frame.row.id).row for frame in due)
+        for outcome in self._maps.predict(rows, len(queue)):
             if isinstance(outcome, Problem):
                 result.problems.append(outcome)
             else:

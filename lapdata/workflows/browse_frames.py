@@ -1,18 +1,23 @@
 """Which frames `browse` shows, and what a run may do with each of them."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from enum import StrEnum
 
 from sqlalchemy import func, select
 
+from lapdata.domain.findings import Finding
 from lapdata.domain.patients import Side
+from lapdata.domain.progress import Progress
 from lapdata.domain.review import Decision, State
-from lapdata.store.gate import IN_SEGMENT, PASSES_GATE
+from lapdata.store.findings import IS_NOTABLE, read_findings
+from lapdata.store.gate import IN_SEGMENT, NOT_HELD, PASSES_GATE
 from lapdata.store.reviews import TIME_ORDER, read_team, review_of
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, revisions, verdicts
 from lapdata.workflows.examples import REVISED_FRAMES
 from lapdata.workflows.runs import Run, used_patients
+from lapdata.workflows.screening import admit_where
 
 
 class Exposure(StrEnum):
@@ -27,13 +32,15 @@ class Exposure(StrEnum):
 class ShownFrame:
     """`row` suits `examples_of`. `exposure` is None unless the frame gets a prediction.
 
-    `rejection` is the comment of the frame's last verdict, if that rejected it.
+    `rejection` is the comment of the frame's last verdict, if that rejected it. `findings` are
+    the notable ones, the worst first.
     """
 
     row: AnyRow
     annotator: str | None
     rejection: str | None
     exposure: Exposure | None
+    findings: tuple[Finding, ...]
 
     @property
     def labelled(self) -> bool:
@@ -46,16 +53,20 @@ class ShownFrame:
         return honest and self.row.state == State.APPROVED
 
 
-def shown_frames(store: Store, run: Run | None, unlabelled: int) -> tuple[list[ShownFrame], int]:
+def shown_frames(
+    store: Store, run: Run | None, unlabelled: int, progress: Progress
+) -> tuple[list[ShownFrame], int]:
     """Every frame with a revision and some others, in time order, and how many are left out."""
-    bare = (frames.c.revision_id.is_(None), PASSES_GATE, IN_SEGMENT)
+    bare = (frames.c.revision_id.is_(None), NOT_HELD, IN_SEGMENT)
     # Ids are hashes, so the lowest ones are an even sample, and the same one next time.
     sample = select(frames.c.id).where(*bare).order_by(frames.c.id).limit(unlabelled)
+    wanted = frames.c.revision_id.is_not(None) | frames.c.id.in_(sample)
+    admit_where(store, wanted, progress=progress)
     query = (
         REVISED_FRAMES.outerjoin(revisions, revisions.c.id == frames.c.revision_id)
         .add_columns(*frames.c["state", "round", "revision_id", "flags"])
         .add_columns(*revisions.c["unusable", "person_id"])
-        .where(PASSES_GATE, frames.c.revision_id.is_not(None) | frames.c.id.in_(sample))
+        .where(PASSES_GATE, wanted)
         .order_by(*TIME_ORDER)
     )
     judged = select(revisions.c.frame_id, *verdicts.c["decision", "comment"])
@@ -69,6 +80,9 @@ def shown_frames(store: Store, run: Run | None, unlabelled: int) -> tuple[list[S
                 judged.join_from(verdicts, revisions).order_by(verdicts.c.id)
             )
         }
+        found = defaultdict(list)
+        for finding in read_findings(connection, IS_NOTABLE):
+            found[finding.frame].append(finding)
     used = {} if run is None else _used(store, run)
     return [
         ShownFrame(
@@ -76,6 +90,7 @@ def shown_frames(store: Store, run: Run | None, unlabelled: int) -> tuple[list[S
             names.get(review_of(row).annotator or row.person_id),
             rejections.get(row.id),
             _exposure(row, used) if run else None,
+            tuple(found.get(row.id, ())),
         )
         for row in rows
     ], left_out

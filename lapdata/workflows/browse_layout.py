@@ -30,6 +30,9 @@ _FRAME_FIELDS = [
     Field("frame_tags", "words", "frames", "What the annotator ticked for the whole frame."),
     Field("flags", "words", "frames", "As `lapdata frames` lists them."),
     Field("rejection", "text", "frames", "The comment, if its last verdict rejected it."),
+    Field("suspicion", "number", "frames", "Of its worst finding of `lapdata qc check`, up to 1."),
+    Field("findings", "words", "frames", "Why its truth is suspect, the worst reason first."),
+    Field("finding_rules", "words", "frames", "The rules of those findings."),
     Field("chosen_by", "text", "frames", "How it came into the workspace."),
     Field("time_s", "number", "frames", "Seconds from the video's first frame."),
     Field("round", "integer", "frames", "The round of review."),
@@ -62,6 +65,11 @@ def _largest(name: str, field: str, description: str) -> View:
     return View(name, description, {field: {"$gt": 0}}, field)
 
 
+_FRAME_VIEWS = [
+    _largest("suspect labels", "suspicion", "What `lapdata qc check` found, the worst first."),
+    _REJECTED,
+]
+
 _RUN_VIEWS = [
     View(
         "worst frames",
@@ -90,7 +98,7 @@ class Presentation:
         legend[IGNORE] = (IGNORE_NAME, "#202020")
         truth = Field("truth", "mask", "maps", "The latest revision, filled.", True, legend)
         if self._run is None:
-            return Layout([truth, *_FRAME_FIELDS], [_REJECTED])
+            return Layout([truth, *_FRAME_FIELDS], _FRAME_VIEWS)
         maps = [
             Field("prediction", "mask", "maps", "The run's mask, outlined.", True, self._predicted),
             Field("errors", "mask", "maps", "Stripes where the two differ.", True, _ERRORS),
@@ -105,7 +113,7 @@ class Presentation:
                 self._suffixes.values(), self._predicted.values(), strict=True
             )
         ]
-        return Layout([*maps, *_RUN_FIELDS, *_FRAME_FIELDS, *by_class], [*_RUN_VIEWS, _REJECTED])
+        return Layout([*maps, *_RUN_FIELDS, *_FRAME_FIELDS, *by_class], _RUN_VIEWS + _FRAME_VIEWS)
 
     def sample(self, frame: ShownFrame, truth: Example | None, maps: Maps | None) -> Sample:
         row = frame.row
@@ -127,6 +135,10 @@ class Presentation:
             "round": row.round,
             "revision": row.revision,
         }
+        if frame.findings:
+            sample["suspicion"] = frame.findings[0].suspicion
+            sample["findings"] = [finding.message for finding in frame.findings]
+            sample["finding_rules"] = sorted({finding.rule.value for finding in frame.findings})
         if truth:
             drawn = sorted({int(key) for key in row.areas} - {BACKGROUND, IGNORE})
             unknown = sorted(self._classes.foreground_ids - truth.looked_for)

@@ -1,0 +1,1 @@
+"""Signs that an annotation is wrong: pure functions over shapes and arrays."""

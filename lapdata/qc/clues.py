@@ -1,0 +1,133 @@
+"""Measurements that bear on whether one class of a mask is missing or misnamed."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from lapdata.domain.arrays import Mask
+from lapdata.domain.classes import BACKGROUND, IGNORE
+from lapdata.geometry.bitmaps import Region
+from lapdata.qc.sight import CELLS, Floats, Sight, stretched
+
+_MOST_PARTS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Clue:
+    """`measures` mean nothing until they are weighed. The rest is for the message: the region in
+    question, the class that it may really be, and the way to where it belongs."""
+
+    measures: Floats
+    region: Region
+    other: int = BACKGROUND
+    way: tuple[int, int] = (0, 0)
+
+
+def classes_in(mask: Mask) -> list[int]:
+    drawn = np.flatnonzero(np.bincount(stretched(mask, CELLS).ravel())).tolist()
+    return [class_id for class_id in drawn if class_id not in (BACKGROUND, IGNORE)]
+
+
+def parts_of(region: Region) -> list[Region]:
+    """Its largest separate parts, the largest first."""
+    _, numbers, facts, _ = cv2.connectedComponentsWithStats(region.view(np.uint8))
+    areas = facts[1:, cv2.CC_STAT_AREA]
+    largest = np.argsort(-areas, kind="stable")[:_MOST_PARTS]
+    return [numbers == i + 1 for i in largest if areas[i] >= 0.1 * areas.max()]
+
+
+def missing(sight: Sight, mask: Mask, class_id: int) -> Clue:
+    """How much the model sees of the class in the background, and how much it is to be expected."""
+    cells = stretched(mask, CELLS)
+    free = (cells == BACKGROUND) & ~_grown(cells == class_id, 4)
+    chance = sight.chances[class_id]
+    seen = chance * free
+    against_background = chance / (chance + sight.chances[BACKGROUND]) * free
+    fine = _blurred(seen, 1.5)
+    blob = parts_of(fine >= fine.max() / 2)[0]
+    labelled = cells != BACKGROUND
+    rim = _grown(blob, 2) & ~blob
+    gaps = ~_grown(~_grown(labelled, 6), 6)
+    measures = [
+        _logit(fine.max()),
+        _logit(_blurred(seen, 4).max()),
+        _logit(_blurred(against_background, 1.5).max()),
+        _logit(_blurred(against_background, 3).max()),
+        _logit(_blurred(seen * gaps, 2).max()),
+        _logit(_blurred(chance, 2).max()),
+        np.log1p(seen.sum()),
+        np.log1p(np.count_nonzero(seen > 0.8)),
+        seen.sum() / chance.sum(),
+        _mean(labelled, rim),
+        _mean(cells == class_id, _grown(blob, 6) & ~blob),
+        np.log1p(np.count_nonzero(cells == class_id)),
+        sight.nearby[class_id],
+        *_shown(sight, cells),
+    ]
+    return Clue(np.array(measures, np.float32), blob)
+
+
+def misnamed(sight: Sight, mask: Mask, class_id: int) -> Clue:
+    """How much more the class's region, or a part of it, looks like another class."""
+    cells = stretched(mask, CELLS)
+    own, shown = cells == class_id, _shown(sight, cells)
+    rivals = sorted(sight.looked_for - {class_id})
+    # A small class is never likely, so each is measured against its own share of the frame.
+    usual = np.log(sight.chances.mean((1, 2)) + 0.01) / 2
+    whole = sight.logs[:, own].mean(1) - usual
+    parts = parts_of(own)
+    looks = [sight.logs[:, part].mean(1) - usual for part in parts]
+    leads = [look[rivals].max() - look[class_id] for look in looks]
+    worst = int(np.argmax(leads))
+    other = rivals[int(np.argmax((looks[worst] - shown)[rivals]))]
+    theirs = cells == other
+    traded = _mean(sight.logs[class_id] - sight.logs[other], theirs) if theirs.any() else -3.0
+    absent = [rival for rival in rivals if not shown[rival]]
+    inside = _blurred(sight.chances[rivals].max(0) * own, 2).max()
+    inside_absent = _blurred(sight.chances[absent].max(0) * own, 2).max() if absent else 0.0
+    size = np.log(np.count_nonzero(own) / 200)
+    measures = [
+        leads[worst],
+        whole[rivals].max() - whole[class_id],
+        max(leads[worst], 0),
+        whole[class_id],
+        looks[worst][class_id],
+        _logit(_mean(sight.chances[class_id], own)),
+        _logit(inside),
+        _logit(inside_absent),
+        traded,
+        shown[other],
+        size,
+        size**2,
+        np.log(np.count_nonzero(parts[worst]) / 200),
+        len(parts) > 1,
+        sight.nearby[class_id],
+        sight.nearby[other] * (1 - shown[other]),
+        max(sight.nearby[absent], default=0),
+        *shown,
+        *(looks[worst] - looks[worst][class_id]).clip(-6, 6),
+    ]
+    return Clue(np.array(measures, np.float32), parts[worst], other)
+
+
+def _shown(sight: Sight, cells: Mask) -> Floats:
+    counts = np.bincount(cells.ravel(), minlength=len(sight.chances))
+    return (counts[: len(sight.chances)] > 0).astype(np.float32)
+
+
+def _grown(region: Region, cells: int) -> Region:
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * cells + 1, 2 * cells + 1))
+    return np.asarray(cv2.dilate(region.view(np.uint8), disc)).view(np.bool_)
+
+
+def _blurred(values: Floats, cells: float) -> Floats:
+    return np.asarray(cv2.GaussianBlur(values, (0, 0), cells), np.float32)
+
+
+def _mean(values: Floats | Region, region: Region) -> float:
+    return float(values[region].mean()) if region.any() else 0.0
+
+
+def _logit(chance: float) -> float:
+    return float(np.log((chance + 0.003) / (1.003 - chance)))
