@@ -8,11 +8,16 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from lapdata.store import store
+
 # On a busy machine torch's threads spin for each other, and a tiny network takes minutes.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 # A job in the background ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Drawn footage shows no inside of a body. `tests.screened.with_screen` turns the screen on again.
+store.NEW_SETTINGS = store.NEW_SETTINGS.replace("# screen = true", "screen = false")
 
 settings.register_profile(
     "seeded",
@@ -32,6 +37,15 @@ def real_data():
     if not folder:
         pytest.skip("LAPDATA_TEST_DATA does not name the real data")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def stand_in_screen(monkeypatch):
+    """Takes the place of the screen's model. Its `seen` counts the pictures that it was shown."""
+    from tests.screened import ByColour
+
+    monkeypatch.setattr("lapdata.workflows.screening.Gate._screen", stand_in := ByColour())
+    return stand_in
 
 
 @dataclass

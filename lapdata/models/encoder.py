@@ -1,5 +1,6 @@
 """The frozen DINOv2 encoder, and its features of a workspace's frames, computed once."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -24,6 +25,7 @@ from lapdata.models.segmenter import Size, network_input, shrunk
 from lapdata.store.cache import Entry, FrameCache, Source
 
 ENCODER = "facebook/dinov2-small"
+_PUBLISHED_SHA256 = "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"
 PATCH = 14
 """Pixels on a side. Both sides of an input size are multiples of it."""
 CHANNELS = 384
@@ -133,7 +135,7 @@ class FeatureCache:
         self, root: Path, weights: Path | None, size: Size = FEATURE_SIZE, device: str | None = None
     ) -> None:
         encoder = cache(lambda: Encoder.load(weights, device))
-        name = f"{ENCODER.partition('/')[2]}-{size[0]}x{size[1]}"
+        name = f"{ENCODER.partition('/')[2]}-{_checksum(weights)[:8]}-{size[0]}x{size[1]}"
         self._whole = FrameCache(
             root, name, lambda pictures: map(_packed, encoder().encode_each(pictures, size))
         )
@@ -164,6 +166,14 @@ class FeatureCache:
         self._embeddings.fill(sources, "Encoding frames", progress)
         rows = [self._embeddings.get(source)["embedding"] for source in sources]
         return np.array(rows, np.float32).reshape(-1, CHANNELS)
+
+
+def _checksum(weights: Path | None) -> str:
+    """Of the weights in use. The hub is not asked, so that cached features serve offline."""
+    if weights is None:
+        return _PUBLISHED_SHA256
+    with pretrained_file(ENCODER, weights).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _packed(features: Features) -> Entry:

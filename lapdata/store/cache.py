@@ -19,8 +19,8 @@ from lapdata.system.parallel import in_threads
 CACHE_FOLDER = "cache"
 
 Entry = dict[str, NDArray[Any]]
-Compute = Callable[[Iterable[Picture]], Iterable[Entry]]
-"""Gives one entry for each picture, in order."""
+Compute = Callable[[Iterable[Any]], Iterable[Entry]]
+"""Gives one entry for each picture, or whatever else is read from a source, in order."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +41,14 @@ class FrameCache:
     `compute` is called only if an entry is missing, so it can load its network lazily.
     """
 
-    def __init__(self, root: Path, kind: str, compute: Compute) -> None:
-        self._folder, self._compute = root / CACHE_FOLDER / kind, compute
+    def __init__(
+        self,
+        root: Path,
+        kind: str,
+        compute: Compute,
+        read: Callable[[Source], Any] = Source.picture,
+    ) -> None:
+        self._folder, self._compute, self._read = root / CACHE_FOLDER / kind, compute, read
 
     def _path(self, source: Source) -> Path:
         return self._folder / _file_name(source.checksum)
@@ -71,7 +77,7 @@ class FrameCache:
             file.unlink(missing_ok=True)
 
     def _computed(self, sources: Sequence[Source]) -> Iterator[Entry]:
-        entries = self._compute(in_threads(Source.picture, sources))
+        entries = self._compute(in_threads(self._read, sources))
         for source, entry in zip(sources, entries, strict=True):
             write_whole(self._path(source), save(entry), sync=False)
             yield entry

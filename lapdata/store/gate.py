@@ -1,11 +1,46 @@
 """The privacy gate: the one test that a frame passes before a person or an export gets it."""
 
-from sqlalchemy import false, true
+from sqlalchemy import Boolean, ColumnElement, Text, case, false, func, select, true
 
-from lapdata.store.tables import frames
+from lapdata.store.tables import blackouts, frames, patients
 
-PASSES_GATE = frames.c.held == false()
-"""Every query whose frames reach a person, a model or an export has this condition."""
+
+def _regions_where(condition: ColumnElement[bool]) -> ColumnElement[str]:
+    found = select(blackouts.c.regions).where(condition).correlate(frames).scalar_subquery()
+    return func.coalesce(found, "", type_=Text)
+
+
+_OWNER = patients.alias("owner")
+_CENTRE = select(_OWNER.c.centre_key).where(_OWNER.c.id == frames.c.patient_id).correlate(frames)
+
+REGIONS = _regions_where(blackouts.c.video_id == frames.c.video_id) + _regions_where(
+    blackouts.c.centre_key == _CENTRE.scalar_subquery()
+)
+"""What must be black in a frame: its video's regions and its centre's."""
+
+NOT_HELD = frames.c.held == false()
+"""For pools and counts. Such a frame may not have been screened yet."""
+
+IS_IMPORTED = frames.c.chosen_by == "import"
+"""Somebody has annotated the picture, so it is screened only on request."""
+
+IS_CLEARED = (
+    func.screen_is_off(type_=Boolean)
+    | (frames.c.cleared == true())
+    | (frames.c.by_hand == true())
+    | IS_IMPORTED
+)
+
+PASSES_GATE = NOT_HELD & IS_CLEARED & (frames.c.blackout == REGIONS)
+"""Every query whose frames reach a person, a training or an export has this condition.
+
+It denies by default: `workflows.screening.admit` does what a frame needs in order to pass.
+"""
+
+PICTURE_NAME = frames.c.id + case(
+    (frames.c.blackout == "", ""), else_="_" + func.substr(frames.c.sha256, 1, 8, type_=Text)
+)
+"""For copies that an editor keeps. It changes with the regions, so no old copy is shown again."""
 
 HELD_FLAG = "out_of_body"
 

@@ -5,19 +5,20 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, select
 
-from lapdata.domain.classes import BACKGROUND
+from lapdata.domain.classes import BACKGROUND, ClassSet
 from lapdata.domain.errors import UsageError
 from lapdata.domain.patients import Side
-from lapdata.domain.review import State
+from lapdata.domain.review import Purpose, State
 from lapdata.store import tables
 from lapdata.store.gate import HELD_FLAG
 from lapdata.store.reviews import TIME_ORDER, find_frame, read_team
 from lapdata.store.selections import SELECTION_REASON
 from lapdata.store.store import Store, read_classes
-from lapdata.store.tables import answers, assignments, events, patients, revisions, verdicts
+from lapdata.store.tables import AnyRow, answers, assignments, events, patients, revisions, verdicts
 from lapdata.workflows.patients import find_patient
 
 _FRAMES = tables.frames
+_UNLISTED = ("review", "original_image", "original_sha256")
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +87,7 @@ def frames(
 def describe_frames(
     store: Store, connection: Connection, *conditions: ColumnElement[bool]
 ) -> list[FrameInfo]:
-    own = [column for column in _FRAMES.c if column.name != "review"]
+    own = [column for column in _FRAMES.c if column.name not in _UNLISTED]
     query = (
         select(*own, patients.c.pseudonym, patients.c.side, revisions.c.unusable)
         .add_columns(SELECTION_REASON.label("reason"))
@@ -121,13 +122,17 @@ def log(store: Store, frame: str) -> FrameLog:
         return FrameLog(info, sorted(_history(connection, frame_id), key=lambda entry: entry.at))
 
 
+def _contents(row: AnyRow, classes: ClassSet) -> str:
+    drawn = [classes.name_of(int(key)) for key in row.areas if int(key) != BACKGROUND]
+    summary = "unusable frame" if row.unusable else ", ".join(drawn) or "nothing to label"
+    return summary + "".join(f" #{tag}" for tag in row.tags)
+
+
 def _history(connection: Connection, frame_id: str) -> Iterator[LogEntry]:
     names = {person.id: person.name for person in read_team(connection).values()}
     classes, execute = read_classes(connection), connection.execute
     for row in execute(select(revisions).where(revisions.c.frame_id == frame_id)):
-        drawn = [classes.name_of(int(key)) for key in row.areas if int(key) != BACKGROUND]
-        detail = "unusable frame" if row.unusable else ", ".join(drawn) or "nothing to label"
-        detail += "".join(f" #{tag}" for tag in row.tags)
+        detail = _contents(row, classes)
         if row.proposal_id is not None:
             detail += f" (from proposal {row.proposal_id}, {row.changed:.0%} changed)"
         who = names.get(row.person_id)
@@ -146,8 +151,15 @@ def _history(connection: Connection, frame_id: str) -> Iterator[LogEntry]:
         yield LogEntry(row.created_at, "proposed", None, detail=f"proposal {row.id}, from {source}")
     asked = assignments.c.frame_id == frame_id
     for row in execute(select(assignments).where(asked)):
-        handed = (row.base_revision_id, row.tier, None, f"round {row.round}")
+        detail = f"{row.purpose} reading, blind" if row.purpose else f"round {row.round}"
+        handed = (row.base_revision_id, row.tier, None, detail)
         yield LogEntry(row.created_at, "assigned", names[row.person_id], *handed)
+    drawn_blind = select(tables.readings, *assignments.c["person_id", "purpose"])
+    drawn_blind = drawn_blind.join(assignments, assignments.c.id == tables.readings.c.assignment_id)
+    # A first reading is in the log as its revision.
+    for row in execute(drawn_blind.where(asked, assignments.c.purpose != Purpose.FIRST)):
+        who, detail = names[row.person_id], f"{_contents(row, classes)} ({row.purpose})"
+        yield LogEntry(row.created_at, "reading", who, None, None, row.channel, detail)
     doubtful = select(answers, assignments.c.person_id, assignments.c.tier).join(assignments)
     for row in execute(doubtful.where(asked, answers.c.doubt.is_not(None))):
         detail = f"answer {row.id} ({row.resolution or 'unresolved'}): {row.doubt}"

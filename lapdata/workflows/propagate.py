@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import ColumnElement, Connection, exists, select
 
 from lapdata.domain.classes import BACKGROUND, IGNORE
 from lapdata.domain.errors import Problem, UsageError
@@ -14,12 +14,14 @@ from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.propagation import Stop
 from lapdata.domain.review import Decision, State
 from lapdata.domain.segments import spans
-from lapdata.store.gate import PASSES_GATE
-from lapdata.store.reviews import TIME_ORDER, find_frame
+from lapdata.store.gate import NOT_HELD, PASSES_GATE
+from lapdata.store.reviews import TIME_ORDER, among, find_frame
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, patients, proposals, revisions, verdicts, videos
 from lapdata.workflows.propagate_walks import Carrier, UnreadableFrameError, Walk
 from lapdata.workflows.proposals import MAY_GET_PROPOSAL, Proposal, attach
+from lapdata.workflows.readings import AWAITS_SECOND
+from lapdata.workflows.screening import admit
 from lapdata.workflows.splitting import fix_split
 
 REACH_S = 10.0
@@ -72,7 +74,11 @@ def propagate(
     fix_split(store)
     with store.lock("propagate"):
         with store.reading() as connection:
-            annotated = _annotated(connection)
+            annotated = _annotated(connection, NOT_HELD)
+        wanted = [annotated[key] for key in named or annotated if key in annotated]
+        _admit_around(store, [row for row in wanted if not _obstacle(row)], seconds, progress)
+        with store.reading() as connection:
+            annotated = _annotated(connection, PASSES_GATE)
         sound = {key: row for key, row in annotated.items() if not _obstacle(row)}
         chosen = {key: sound[key] for key in named or sound if key in sound}
         result = PropagateResult(len(chosen))
@@ -97,14 +103,29 @@ def propagate(
     return result
 
 
-def _annotated(connection: Connection) -> dict[str, AnyRow]:
+def _admit_around(store: Store, sources: list[AnyRow], seconds: float, progress: Progress) -> None:
+    """The sources, and the frames that they may reach."""
+    source = frames.alias()
+    reach = (
+        among(source.c.id, (row.id for row in sources))
+        & (source.c.patient_id == frames.c.patient_id)
+        & (source.c.sequence == frames.c.sequence)
+        & frames.c.time_s.between(source.c.time_s - seconds, source.c.time_s + seconds)
+    )
+    with store.reading() as connection:
+        near = set(connection.scalars(select(frames.c.id).join_from(source, frames, reach)))
+    admit(store, near, progress)
+
+
+def _annotated(connection: Connection, passes: ColumnElement[bool]) -> dict[str, AnyRow]:
     query = select(
         *_PICTURE,
         *frames.c["patient_id", "sequence"],
         *revisions.c["unusable", "areas", "digest"],
         patients.c.side,
-        PASSES_GATE.label("passes"),
+        passes.label("passes"),
         _REJECTED.label("rejected"),
+        AWAITS_SECOND.label("awaits_second"),
     ).join_from(frames, patients)
     query = query.join(revisions, revisions.c.id == frames.c.revision_id).order_by(*TIME_ORDER)
     return {row.id: row for row in connection.execute(query)}
@@ -118,6 +139,7 @@ def _obstacle(frame: AnyRow | None) -> str:
         (not frame.passes, "is held at the privacy gate"),
         (frame.side != Side.TRAIN, f"its patient is {frame.side}, and gets no proposals"),
         (frame.rejected, "was sent back to its annotator"),
+        (frame.awaits_second, "waits for its blind second reading"),
         (frame.unusable, "was marked unusable"),
         (set(map(int, frame.areas)) <= {BACKGROUND, IGNORE}, "has no shapes"),
         (not frame.sequence or frame.time_s is None, "has no video and time, so no neighbours"),
@@ -133,7 +155,7 @@ def _sequence(
     latest = select(proposals.c.source_revision_id).where(proposals.c.frame_id == frames.c.id)
     query = select(
         *_PICTURE,
-        MAY_GET_PROPOSAL.label("open"),
+        (MAY_GET_PROPOSAL & PASSES_GATE).label("open"),
         latest.order_by(proposals.c.id.desc()).limit(1).scalar_subquery().label("carried_from"),
     )
     rows = connection.execute(

@@ -15,14 +15,17 @@ from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.segments import Segment, clock, spans
 from lapdata.formats.timeline import Thumbnail, Timeline, encode_timelines
 from lapdata.store.gate import IN_SEGMENT, PASSES_GATE
+from lapdata.store.reviews import among
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, patients, videos
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.ingest_videos import VideoBatch, is_sampled, save_segments
 from lapdata.workflows.intake import Intake, SourceFile
+from lapdata.workflows.screening import Gate
 from lapdata.workflows.stills import require_room
 
+SEGMENTS_PAGE = "segments.html"
 _THUMBNAIL = (160, 90)
 _THUMBNAILS_OF_ONE, _THUMBNAILS_OF_EACH, _THUMBNAILS_IN_ALL = 400, 48, 4000
 _ID_SHOWN = 8
@@ -71,25 +74,26 @@ def segments(
         raise UsageError("name the video whose segments to set")
     intake = Intake()
     with store.reading() as connection:
-        chosen = _find_videos(connection, video)
+        chosen = find_videos(connection, video)
     if set_to is not None:
         _set(store, chosen[0], tuple(set_to), intake, progress)
     most = min(_THUMBNAILS_OF_EACH, max(_THUMBNAILS_IN_ALL // len(chosen), 4))
-    described, timelines = [], []
+    described, timelines, gate = [], [], Gate(store, progress)
     for done, row in enumerate(chosen, 1):
         info = _describe(store, row.id)
-        thumbnails = _thumbnails(store, row.id, info, most if video is None else _THUMBNAILS_OF_ONE)
+        count = most if video is None else _THUMBNAILS_OF_ONE
+        thumbnails = _thumbnails(store, gate, row.id, info, count)
         title = f"{info.source} ({info.patient}, {clock(info.duration_s)})"
         command = f"lapdata segments {info.id} --set START-END"
         timelines.append(Timeline(title, f"Worth annotating: {info.summary}", command, thumbnails))
         described.append(info)
         progress("Drawing timelines", done, len(chosen))
-    page = store.root / "segments.html"
+    page = store.root / SEGMENTS_PAGE
     write_whole(page, encode_timelines(timelines), sync=False)
     return SegmentsResult(described, page, intake.frames_added, intake.problems)
 
 
-def _find_videos(connection: Connection, typed: str | None) -> Sequence[AnyRow]:
+def find_videos(connection: Connection, typed: str | None) -> Sequence[AnyRow]:
     known = connection.execute(select(videos).order_by(videos.c.patient_id, videos.c.path)).all()
     if not known:
         raise UsageError("there is no video yet; run `lapdata ingest VIDEOS`")
@@ -141,13 +145,20 @@ def _describe(store: Store, key: str) -> VideoSegments:
     return VideoSegments(key[:_ID_SHOWN], name, row.pseudonym, row.duration_s, own, total, inside)
 
 
-def _thumbnails(store: Store, key: str, video: VideoSegments, most: int) -> list[Thumbnail]:
-    """The first frame of each of some equal stretches."""
+def _thumbnails(
+    store: Store, gate: Gate, key: str, video: VideoSegments, most: int
+) -> list[Thumbnail]:
+    """The first frame of each of some equal stretches, if it passes the gate."""
     step = max(math.ceil(video.duration_s / most), 1)
     slot = cast((frames.c.time_s + 0.25) / step, Integer)  # A sample may come a little early.
-    firsts = select(slot, frames.c.image, func.min(frames.c.time_s)).group_by(slot)
+    firsts = select(frames.c.id, func.min(frames.c.time_s)).group_by(slot)
     with store.reading() as connection:
-        rows = connection.execute(firsts.where(frames.c.video_id == key, PASSES_GATE))
+        wanted = connection.scalars(firsts.where(frames.c.video_id == key)).all()
+    passing = select(slot, *frames.c["image", "time_s"]).where(
+        among(frames.c.id, gate.admit(wanted)), PASSES_GATE
+    )
+    with store.reading() as connection:
+        rows = connection.execute(passing)
         shown = {number: (image, time_s) for number, image, time_s in rows}
 
     def thumbnail(number: int) -> Thumbnail:

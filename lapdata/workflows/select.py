@@ -15,14 +15,16 @@ from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.images import read_picture
 from lapdata.selection.spacing import evenly_by_patient
 from lapdata.selection.strategies import DEFAULT_POOL, Choice, Strategy, choose
-from lapdata.store.reviews import among
-from lapdata.store.selections import SELECTED
+from lapdata.store.gate import PASSES_GATE
+from lapdata.store.reviews import NOT_EXCLUDED, among
+from lapdata.store.selections import IS_SELECTED, SELECTED
 from lapdata.store.store import Store, now
 from lapdata.store.tables import AnyRow, events, frames
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.listing import FrameInfo, describe_frames
 from lapdata.workflows.runs import Run, find_run, list_runs
+from lapdata.workflows.screening import Gate
 from lapdata.workflows.select_pool import IS_FREE, Looking, lineup_of, read_rows
 from lapdata.workflows.splitting import fix_split, keep_in_training
 
@@ -70,26 +72,46 @@ def select_frames(
     guide = _guiding_run(store, plan, run)
     with suppress(SplitError):  # With too few patients for a split, all count as training ones.
         fix_split(store)
-    with store.lock("select"):
+    gate = Gate(store, progress, device)
+    chosen: list[FrameInfo] = []
+
+    def choose_some(wanted: int) -> tuple[dict[str, str], list[str]]:
+        """Each pick's reason, and the picks that a network made."""
         with store.reading() as connection:
             rows = read_rows(connection)
             earlier = connection.scalar(select(func.count()).where(events.c.kind == SELECTED)) or 0
         training = [row for row in rows if row.side not in _HELD_OUT]
         held_out = [row for row in rows if row.side in _HELD_OUT]
-        share = _held_out_share(count, earlier, training, held_out)
-        looking = Looking(store, training, guide, max(pool, 4 * count), device, progress)
+        share = _held_out_share(wanted, earlier, training, held_out)
+        looking = Looking(store, training, guide, max(pool, 4 * wanted), device, progress)
         random = np.random.default_rng([seed, earlier])
         lineup = lineup_of(training)
         try:
-            picks = choose(plan, lineup, count - share, looking.evidence(), random, pool)
+            picks = choose(plan, lineup, wanted - share, looking.evidence(), random, pool)
         except WeightsError as error:
             raise WeightsError(f"{error}. {_WITHOUT_WEIGHTS}") from error
         reasons = {training[pick.place].id: pick.reason for pick in picks}
         by_network = list(reasons) if looking.used_network else []
         reasons |= {held_out[pick.place].id: pick.reason for pick in _evenly(held_out, share)}
-        chosen = _record(store, reasons, by_network)
+        return reasons, by_network
+
+    with store.lock("select"):
+        selected: set[str] = set()
+        while len(chosen) < count:
+            reasons, by_network = choose_some(count - len(chosen))
+            gate.admit(reasons)
+            _record(store, reasons, by_network)
+            selected |= reasons.keys()
+            # A pick that the screen holds is replaced, and so is an earlier one in its margin.
+            with store.reading() as connection:
+                passing = among(frames.c.id, selected), IS_SELECTED, PASSES_GATE
+                chosen = describe_frames(store, connection, *passing)
+            if reasons.keys() <= {frame.id for frame in chosen}:
+                break
         sheet = _write_sheet(store, chosen) if chosen else None
-    left = sum(row.free for row in rows) - len(chosen)
+    with store.reading() as connection:
+        free = select(func.count()).where(IS_FREE, NOT_EXCLUDED)
+        left = connection.scalar(free) or 0
     return SelectResult(chosen, plan, guide.name if guide else None, left, sheet)
 
 
@@ -128,9 +150,9 @@ def _evenly(held_out: Sequence[AnyRow], count: int) -> list[Choice]:
     return [Choice(place, "held-out patient: evenly spaced in time") for place in places.tolist()]
 
 
-def _record(store: Store, reasons: dict[str, str], by_network: Sequence[str]) -> list[FrameInfo]:
+def _record(store: Store, reasons: dict[str, str], by_network: Sequence[str]) -> None:
     with store.writing() as connection:
-        # Some may have been held or handed out while the networks ran.
+        # Some may have been held, or handed out while the networks ran.
         still_free = select(frames.c.id).where(among(frames.c.id, reasons), IS_FREE)
         chosen = connection.scalars(still_free).all()
         if chosen:
@@ -140,7 +162,6 @@ def _record(store: Store, reasons: dict[str, str], by_network: Sequence[str]) ->
         biased = among(frames.c.id, set(chosen).intersection(by_network))
         connection.execute(update(frames).where(biased), {"chosen_by": "model"})
         keep_in_training(connection, biased)
-        return describe_frames(store, connection, among(frames.c.id, chosen))
 
 
 def _write_sheet(store: Store, chosen: Sequence[FrameInfo]) -> Path:

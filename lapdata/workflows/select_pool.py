@@ -11,7 +11,6 @@ from sqlalchemy import Connection, select
 
 from lapdata.domain.arrays import Picture
 from lapdata.domain.merging import Merge
-from lapdata.domain.patients import Side
 from lapdata.domain.progress import Progress
 from lapdata.domain.review import State
 from lapdata.selection.colours import colour_layout
@@ -19,12 +18,13 @@ from lapdata.selection.scores import Values, summarised
 from lapdata.selection.spacing import Lineup, Places
 from lapdata.selection.strategies import Evidence
 from lapdata.store.cache import Entry, FrameCache, Source
-from lapdata.store.gate import IN_SEGMENT, PASSES_GATE
-from lapdata.store.reviews import TIME_ORDER
+from lapdata.store.gate import IN_SEGMENT, NOT_HELD
+from lapdata.store.reviews import NOT_EXCLUDED, TIME_ORDER
 from lapdata.store.selections import IS_SELECTED
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, patients
 from lapdata.workflows.assigning import IS_NEW
+from lapdata.workflows.predict_frames import predict_frames
 from lapdata.workflows.runs import Run
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from lapdata.models.patch_head import PatchHead
     from lapdata.models.predictor import Predictor
 
-IS_FREE = IS_NEW & PASSES_GATE & ~IS_SELECTED
+IS_FREE = IS_NEW & NOT_HELD & ~IS_SELECTED
 """A frame that `select` may choose, if its patient is not excluded."""
 
 SAME_ABOVE = {"dinov2": 0.95, "colours": 0.98}
@@ -46,12 +46,10 @@ _SCORED_STRIDE = 4
 
 
 def read_rows(connection: Connection) -> Sequence[AnyRow]:
-    """Every frame in a segment that passes the gate, but for those of excluded patients."""
+    """Every frame in a segment that is not held, but for those of excluded patients."""
     own = frames.c["id", "patient_id", "sequence", "time_s", "image", "sha256"]
     query = select(*own, patients.c.side, IS_FREE.label("free"), _IS_TAKEN.label("taken"))
-    query = query.join_from(frames, patients).where(
-        PASSES_GATE, IN_SEGMENT | _IS_TAKEN, patients.c.side.is_distinct_from(Side.EXCLUDED)
-    )
+    query = query.join_from(frames, patients).where(NOT_HELD, IN_SEGMENT | _IS_TAKEN, NOT_EXCLUDED)
     return connection.execute(query.order_by(*TIME_ORDER)).all()
 
 
@@ -140,21 +138,23 @@ class Looking:
 
         assert self._run is not None
         self.used_network = True
-        predictor = Predictor.load(self._run.folder, self._device)
+        predictor = Predictor.load(self._run.folder, self._device, len(places))
         if isinstance(predictor.network, QuickNet) and self._keeps_patches:
             return self.summarise_with(predictor.network.head.cpu(), predictor.merge, places)
         sources = self._sources(places)
         identity = sha256((self._run.folder / CARD).read_bytes()).hexdigest()[:8]
         kind = f"scores-{self._run.name}-{identity}"
-        cache = FrameCache(self._store.root, kind, partial(_score_entries, predictor))
+        score = partial(self._score_entries, predictor)
+        cache = FrameCache(self._store.root, kind, score, read=lambda source: source)
         cache.fill(sources, "Scoring frames", self._progress)
         return np.array([cache.get(source)["summary"] for source in sources])
+
+    def _score_entries(self, predictor: "Predictor", sources: Iterable[Source]) -> Iterator[Entry]:
+        ids = {row.sha256: row.id for row in self._rows}
+        scored = ((None, ids[source.checksum], source.image) for source in sources)
+        for _, prediction in predict_frames(self._store, predictor, scored):
+            yield {"summary": summarised(prediction.coarse[:, ::_SCORED_STRIDE, ::_SCORED_STRIDE])}
 
 
 def _colour_entries(pictures: Iterable[Picture]) -> Iterator[Entry]:
     return ({"layout": colour_layout(picture).astype(np.float16)} for picture in pictures)
-
-
-def _score_entries(predictor: "Predictor", pictures: Iterable[Picture]) -> Iterator[Entry]:
-    for _, prediction in predictor.predict_each((None, picture) for picture in pictures):
-        yield {"summary": summarised(prediction.coarse[:, ::_SCORED_STRIDE, ::_SCORED_STRIDE])}

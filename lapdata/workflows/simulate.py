@@ -81,12 +81,13 @@ def simulate(
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file; the results need a folder")
     fix_split(store)
+    # First, since it also takes every approved frame through the privacy gate.
+    val = [e for e in approved_examples(store, [Side.VAL], progress) if not e.biased]
     with store.reading() as connection:
         query = approved_frames().add_columns(frames.c.patient_id)
         rows = connection.execute(
             query.where(patients.c.side == Side.TRAIN, WORTH_ANNOTATING)
         ).all()
-    val = [e for e in approved_examples(store, [Side.VAL], progress) if not e.biased]
     if not rows or not val:
         raise LapdataError(
             "a simulation needs approved frames of training patients and of val patients; "

@@ -1,0 +1,173 @@
+"""Getting frames through the privacy gate: screening them, and blacking out their regions.
+
+Nothing here may be called inside a transaction, but for `require_admitted`.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, false, select, true, update
+
+from lapdata.domain.arrays import Picture
+from lapdata.domain.errors import InputError, WeightsError
+from lapdata.domain.privacy import HELD_BECAUSE, IN_MARGIN, MARGIN_S, Sight
+from lapdata.domain.progress import Progress, no_progress
+from lapdata.formats.images import read_picture
+from lapdata.store.gate import IS_CLEARED, IS_IMPORTED, NOT_HELD, PASSES_GATE
+from lapdata.store.reviews import TIME_ORDER, among
+from lapdata.store.store import Store
+from lapdata.store.tables import AnyRow, frames
+from lapdata.system.parallel import in_threads
+from lapdata.workflows.blackout_copies import renew_copies
+from lapdata.workflows.desk import Desk, open_desk
+
+if TYPE_CHECKING:
+    from lapdata.models.screen import Screen
+
+Result = TypeVar("Result")
+
+_BATCH = 200
+_OTHER = frames.alias("other")
+_IS_NEAR = (
+    (_OTHER.c.patient_id == frames.c.patient_id)
+    & (_OTHER.c.sequence == frames.c.sequence)
+    & _OTHER.c.time_s.between(frames.c.time_s - MARGIN_S, frames.c.time_s + MARGIN_S)
+)
+# A hit that was released by hand was a false one.
+_NEAR_A_HIT = exists().where(_IS_NEAR, _OTHER.c.sight == Sight.OUTSIDE, _OTHER.c.held == true())
+
+
+def admit(store: Store, frame_ids: Iterable[str], progress: Progress = no_progress) -> set[str]:
+    """Screen and black out whichever of these frames still need it. Returns those that pass.
+
+    The others are held. It loads a model only if there is something to screen.
+    """
+    return Gate(store, progress).admit(frame_ids)
+
+
+def admit_where(
+    store: Store, *conditions: ColumnElement[bool], progress: Progress = no_progress
+) -> None:
+    """As `admit`, for the frames that meet some conditions on `frames`."""
+    Gate(store, progress).admit_where(*conditions)
+
+
+class _NotAdmittedError(Exception):
+    def __init__(self, frame_ids: Sequence[str]) -> None:
+        self.frame_ids = frame_ids
+
+
+def require_admitted(connection: Connection, frame_ids: Iterable[str]) -> None:
+    """End an attempt of `Gate.admitting`, and its transaction, unless all these frames pass."""
+    waiting = select(frames.c.id).where(among(frames.c.id, frame_ids), ~PASSES_GATE)
+    if found := connection.scalars(waiting).all():
+        raise _NotAdmittedError(found)
+
+
+class Gate:
+    """For one command, so that the model is loaded once at most."""
+
+    def __init__(
+        self, store: Store, progress: Progress = no_progress, device: str | None = None
+    ) -> None:
+        self._store, self._progress, self._device = store, progress, device
+
+    def admit(self, frame_ids: Iterable[str]) -> set[str]:
+        named = among(frames.c.id, frame_ids)
+        self.admit_where(named)
+        return set(self._ids(named, PASSES_GATE))
+
+    def admit_where(self, *conditions: ColumnElement[bool]) -> None:
+        if waiting := self._ids(*conditions, NOT_HELD, ~PASSES_GATE):
+            self.screen(self._ids(among(frames.c.id, waiting), ~IS_CLEARED))
+            renew_copies(self._store, waiting, self._progress)
+
+    def admitting(self, attempt: Callable[[], Result]) -> Result:
+        """Repeat an attempt, which chooses frames that are not held and gives them to
+        `require_admitted`, until all that it chooses pass."""
+        while True:
+            try:
+                return attempt()
+            except _NotAdmittedError as stop:
+                self.admit(stop.frame_ids)
+
+    def screen(self, frame_ids: Sequence[str]) -> None:
+        """Look at these frames and their neighbours, each once, and hold or clear them."""
+        for start in range(0, len(frame_ids), _BATCH):
+            self._progress("Screening frames", start, len(frame_ids))
+            batch = frame_ids[start : start + _BATCH]
+            with self._store.reading() as connection:
+                own = among(frames.c.id, batch)
+                near = among(frames.c.id, _with_neighbours(connection, batch))
+                unseen = select(*frames.c["id", "original_image"]).where(
+                    near, own | ~IS_IMPORTED, frames.c.sight.is_(None)
+                )
+                rows = connection.execute(unseen).all()
+            sights = self._look(rows) if rows else {}
+            with open_desk(self._store) as desk:
+                _record(desk, batch, sights)
+            self._progress("Screening frames", start + len(batch), len(frame_ids))
+
+    def _ids(self, *conditions: ColumnElement[bool]) -> Sequence[str]:
+        with self._store.reading() as connection:
+            query = select(frames.c.id).where(*conditions).order_by(*TIME_ORDER)
+            return connection.scalars(query).all()
+
+    def _look(self, rows: Sequence[AnyRow]) -> dict[str, Sight]:
+        def read(row: AnyRow) -> Picture | None:
+            try:
+                return screen.miniature(read_picture(self._store.root / row.original_image))
+            except InputError:
+                return None
+
+        screen = self._screen
+        pictures = zip(rows, in_threads(read, rows), strict=True)
+        readable = {row.id: picture for row, picture in pictures if picture is not None}
+        seen = dict(zip(readable, screen.sights(list(readable.values())), strict=True))
+        return {row.id: seen.get(row.id, Sight.UNREADABLE) for row in rows}
+
+    @cached_property
+    def _screen(self) -> "Screen":
+        from lapdata.models.screen import Screen
+
+        try:
+            return Screen.load(self._store.settings.weights, self._device)
+        except InputError as error:
+            raise ScreenWeightsError(
+                f"no frame passes the out-of-body screen without its model: {error}. For footage "
+                "that never leaves the body, `screen = false` in lapdata.toml turns the screen off"
+            ) from error
+
+
+class ScreenWeightsError(WeightsError):
+    """The screen cannot run, so frames that it has not seen stay behind the gate."""
+
+
+def _with_neighbours(connection: Connection, frame_ids: Sequence[str]) -> set[str]:
+    near = select(_OTHER.c.id).join_from(frames, _OTHER, _IS_NEAR)
+    return {*frame_ids, *connection.scalars(near.where(among(frames.c.id, frame_ids)))}
+
+
+def _record(desk: Desk, batch: Sequence[str], sights: dict[str, Sight]) -> None:
+    execute = desk.connection.execute
+    if sights:
+        seen = [{"frame": frame, "sight": sight} for frame, sight in sights.items()]
+        execute(update(frames).where(frames.c.id == bindparam("frame")), seen)
+    hits = [frame for frame, sight in sights.items() if sight is Sight.OUTSIDE]
+    touched = {*batch, *sights, *_with_neighbours(desk.connection, hits)}
+    undecided = select(*frames.c["id", "sight"]).where(
+        among(frames.c.id, touched), NOT_HELD, frames.c.by_hand == false()
+    )
+    # The hits first, since only one that is held has a margin.
+    for cause in (frames.c.sight.in_(HELD_BECAUSE), _NEAR_A_HIT):
+        for frame, sight in execute(undecided.where(cause)).all():
+            hold_frame(desk, frame, HELD_BECAUSE.get(sight, IN_MARGIN))
+    execute(update(frames).where(among(frames.c.id, batch)), {"cleared": True})
+
+
+def hold_frame(desk: Desk, frame_id: str, reason: str) -> None:
+    """Stop a frame at the gate, and take it out of people's queues."""
+    desk.connection.execute(update(frames).where(frames.c.id == frame_id), {"held": True})
+    desk.note(frame_id, "held", reason)
+    desk.hand_back(frame_id)

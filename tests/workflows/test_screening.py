@@ -1,0 +1,145 @@
+"""The gate itself, with a stand-in for the screen's model."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sqlalchemy import select, update
+
+from lapdata.domain.errors import UsageError, WeightsError
+from lapdata.domain.privacy import MARGIN_S
+from lapdata.store.gate import PASSES_GATE
+from lapdata.store.tables import frames
+from lapdata.workflows.queues import open_tasks
+from lapdata.workflows.screening import admit
+from lapdata.workflows.video_privacy import video_privacy
+from tests.screened import film, holds, screened_workspace, with_screen
+from tests.workspaces import approved_workspace, write_dataset
+
+
+@pytest.fixture
+def workspace(tmp_path, stand_in_screen):
+    return screened_workspace(tmp_path)
+
+
+def passing(workspace):
+    with workspace.reading() as connection:
+        return set(connection.scalars(select(frames.c.id).where(PASSES_GATE)))
+
+
+def test_only_what_is_asked_for_is_screened_with_its_margin_and_once(workspace, stand_in_screen):
+    ids = film(workspace, "a", "." * 12)
+    workspace.status()
+    assert (stand_in_screen.seen, passing(workspace)) == (0, set())
+    for _ in range(2):
+        assert admit(workspace, [ids[5]]) == passing(workspace) == {ids[5]}
+        assert stand_in_screen.seen == 5
+
+
+def test_in_any_order_no_frame_near_a_hit_ever_passes(workspace):
+    script = "....X.....?.._..XX...."
+    ids = film(workspace, "a", script)
+    hits = [place for place, letter in enumerate(script) if letter == "X"]
+    safe = {
+        frame
+        for place, frame in enumerate(ids)
+        if script[place] != "?" and all(abs(place - hit) > MARGIN_S for hit in hits)
+    }
+
+    @settings(max_examples=12)
+    @given(st.lists(st.sets(st.sampled_from(ids), max_size=4), max_size=4))
+    def check(batches):
+        with workspace.writing() as connection:
+            connection.execute(update(frames), {"sight": None, "cleared": False, "held": False})
+        for batch in batches:
+            assert admit(workspace, batch) == batch & safe
+            assert passing(workspace) <= safe
+
+    check()
+    workspace.screen()
+    assert holds(workspace, ids) == "..HHHHH...H...HHHHHH.."
+
+
+def test_a_hit_found_later_takes_its_neighbours_out_of_the_queues(workspace):
+    early = film(workspace, "a", ".X..........", fps=0.5)
+    workspace.assign(to="annotator1")
+    assert len(open_tasks(workspace)) == len(early) == 6
+    ids = film(workspace, "a", "", fps=1)
+    workspace.screen()
+    assert holds(workspace, ids) == "HHHH........"
+    assert [task.frame for task in open_tasks(workspace)] == early[2:]
+    assert workspace.status().states["annotating"] == 4
+
+
+def test_frames_ingested_later_near_an_old_hit_are_held(workspace):
+    film(workspace, "a", "....X.......", fps=0.5)
+    workspace.screen()
+    ids = film(workspace, "a", "", fps=1)
+    assert admit(workspace, [ids[5], ids[7]]) == {ids[7]}
+
+
+def test_what_is_decided_by_hand_outlasts_the_screen(workspace):
+    ids = film(workspace, "a", "..X.....X......")
+    admit(workspace, [ids[2]])
+    assert workspace.release([ids[0]], through=ids[7]) == ids[:5]
+    workspace.release([ids[9]])
+    assert workspace.hold([ids[14]], through=ids[13]) == ids[13:]
+    result = workspace.screen()
+    assert holds(workspace, ids) == "......HHH.H..HH"
+    assert [stretch.frames for stretch in result.stretches] == [ids[6:9], ids[10:11], ids[13:]]
+    with pytest.raises(UsageError, match="not frames of one video"):
+        workspace.hold([ids[0]], through=film(workspace, "b", "..")[0])
+
+
+def test_turning_the_screen_on_again_leaves_nothing_cleared_unseen(workspace, stand_in_screen):
+    off = with_screen(workspace, on=False)
+    ids = film(off, "a", "X.....")
+    off.assign(to="annotator1")
+    assert (len(open_tasks(off)), stand_in_screen.seen) == (6, 0)
+    on = with_screen(off)
+    assert not passing(on)
+    assert [task.frame for task in open_tasks(on)] == ids[3:]
+
+
+def test_imported_pictures_are_screened_only_on_request(tmp_path, stand_in_screen):
+    workspace = with_screen(approved_workspace(tmp_path))
+    assert (workspace.screen().imported, stand_in_screen.seen, len(passing(workspace))) == (8, 0, 8)
+    assert (workspace.screen(imported=True).imported, stand_in_screen.seen) == (0, 8)
+
+
+def test_an_ingested_still_is_screened_and_an_unreadable_one_held(workspace, tmp_path):
+    workspace.ingest(write_dataset(tmp_path / "data", {"a": ""}) / "images")
+    sound, broken = workspace.frames()
+    assert not passing(workspace)
+    (workspace.root / broken.image).write_bytes(b"")
+    assert admit(workspace, [sound.id, broken.id]) == {sound.id}
+    assert "cannot be read" in workspace.log(broken.id).entries[-1].detail
+
+
+def test_without_weights_nothing_passes_and_the_message_says_how_to_get_them(tmp_path):
+    workspace = screened_workspace(tmp_path, more='weights = "weights"')
+    film(workspace, "a", "...")
+    with pytest.raises(WeightsError, match=r"hf download facebook/dinov2-small.*screen = false"):
+        workspace.assign()
+    assert not passing(workspace)
+    assert workspace.status().states["annotating"] == 0
+
+
+def test_a_video_is_held_from_the_passing_frame_before_to_the_one_after(workspace, tmp_path):
+    film(workspace, "a", ".....X......")
+    privacy = video_privacy(workspace, tmp_path / "a.mp4")
+    moments = (0, 2, 2.1, 5, 7.9, 8, 11.5, 20)
+    assert "".join(".H"[privacy.held(time_s)] for time_s in moments) == "..HHH..H"
+    assert video_privacy(workspace, workspace.root / "lapdata.toml") is None
+
+
+def test_the_commands_lead_from_screening_to_a_release(workspace, cli):
+    ids = film(workspace, "<b>", "X.....")
+    assert "Not screened yet: 6" in cli("qc", "held", "-w", workspace.root).out
+    assert "Held: 3 of 6" in cli("qc", "screen", "-w", workspace.root).out
+    page = (workspace.root / "held.html").read_text()
+    assert "<b>" not in page
+    assert page.count("<img") == 4
+    command = page.partition("lapdata qc release ")[2].partition("<")[0].split()
+    assert "3 frames released" in cli("qc", "release", *command, "-w", workspace.root).out
+    assert cli("qc", "screen", "--json", "-w", workspace.root).json["held"] == 0
+    assert passing(workspace) == set(ids)
