@@ -1,12 +1,11 @@
-"""The torch operator: its checks, its gradient, and which implementation serves a device."""
+"""The torch operator: its checks, its shapes and its gradient."""
 
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from lapdata.models.scan import portable
+from lapdata.models.scan.choice import implementation
 from lapdata.models.scan.chunks import Gradients, starts_shape
 
 
@@ -41,10 +40,6 @@ def _check(u: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor)
             )
 
 
-def _implementation(u: Tensor) -> ModuleType:
-    return portable
-
-
 @torch.library.custom_op("lapdata::selective_scan", mutates_args=())
 def _scan(
     u: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor
@@ -53,7 +48,7 @@ def _scan(
     _check(u, delta, a, b, c, d)
     if not (u.numel() and a.numel()):
         return _like(u, d * u), _empty_results(u, delta, a, b, c, d)[1]
-    output, starts = _implementation(u).forward(u, delta, a, b, c, d)
+    output, starts = implementation(u).forward(u, delta, a, b, c, d)
     return _like(u, output), starts.contiguous()
 
 
@@ -70,7 +65,7 @@ def _scan_backward(
 ) -> Gradients:
     inputs = u, delta, a, b, c, d
     if starts.numel():
-        gradients = _implementation(u).backward(grad, starts, *inputs)
+        gradients = implementation(u).backward(grad, starts, *inputs)
     else:
         gradients = grad * d, *map(torch.zeros_like, (delta, a, b, c)), (grad * u).sum((0, 1))
     d_u, d_delta, d_a, d_b, d_c, d_d = map(_like, inputs, gradients)
