@@ -6,10 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lapdata.cli.console import count, exit_on_problems, say, show_json, show_table, suggest
+from lapdata.cli.console import (
+    count,
+    exit_on_problems,
+    progress_bar,
+    say,
+    show_json,
+    show_table,
+    suggest,
+)
 from lapdata.cli.options import FramesArgument, JsonOption, WorkspaceOption, open_workspace
 
 if TYPE_CHECKING:
+    from lapdata.workflows.assigning import AssignResult
+    from lapdata.workflows.readings import Awaited
     from lapdata.workflows.verdicts import ReviewResult
 
 app = typer.Typer()
@@ -29,6 +39,12 @@ def assign(
     number: Annotated[
         int | None, typer.Option("--count", "-n", help="The length to fill each queue to.")
     ] = None,
+    calibration: Annotated[
+        bool,
+        typer.Option(
+            "--calibration", help="Give annotators 20 approved frames, or --count, to draw blind."
+        ),
+    ] = False,
     json: JsonOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
@@ -36,17 +52,37 @@ def assign(
 
     Example: `lapdata review assign --to resident1 --count 20`
     """
-    result = open_workspace(workspace).assign(frames or (), to=to, count=number)
-    if json:
-        show_json(result)
-    elif result.handouts:
-        for handout in result.handouts:
-            say(f"{handout.person} ({handout.tier}) got {count(len(handout.frames), 'frame')}.")
+    with progress_bar() as progress:
+        result = open_workspace(workspace).assign(
+            frames or (), to=to, count=number, calibration=calibration, progress=progress
+        )
+    (show_json if json else _show_handouts)(result)
+    exit_on_problems(result.problems)
+
+
+def _show_handouts(result: "AssignResult") -> None:
+    for handout in result.handouts:
+        say(f"{handout.person} ({handout.tier}) got {count(len(handout.frames), 'frame')}.")
+    if not result.handouts:
+        say("Nothing was handed out: the queues are full, or no frame waits that they may take.")
+    if result.excluded:
+        say(f"{count(len(result.excluded), 'frame')} of excluded patients left the queues.")
+    if result.read_once:
+        say(f"{count(len(result.read_once), 'frame')} went to review with no second reading.")
+    show_awaited(result.awaited)
+    if result.handouts:
         suggest(f'lapdata review serve, or lapdata review pack "{result.handouts[0].person}"')
     else:
-        say("Nothing was handed out: the queues are full, or no frame waits that they may take.")
         suggest("lapdata status")
-    exit_on_problems(result.problems)
+
+
+def show_awaited(awaited: "list[Awaited]") -> None:
+    for one in awaited:
+        frames = count(one.frames, "frame")
+        if one.people:
+            say(f"Waiting for a blind second reading by {' or '.join(one.people)}: {frames}.")
+        else:
+            say(f"No second annotator can read {frames}, so review will go on with one reading.")
 
 
 @review_app.command()
@@ -141,8 +177,8 @@ def resolve(
     Example: `lapdata review resolve 12 --take`
     """
     frame = open_workspace(workspace).resolve(answer, take=take)
-    say(f"Frame {frame} {'starts review again' if take else 'stays as it is'}.")
-    suggest("lapdata status")
+    say(f"Its shapes were taken for frame {frame}." if take else f"Frame {frame} stays as it is.")
+    suggest(f"lapdata log {frame[:8]}" if take else "lapdata status")
 
 
 def _show(result: "ReviewResult", json: bool) -> None:

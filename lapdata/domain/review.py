@@ -1,7 +1,10 @@
 """The review state machine. Every change of a frame's state is one of these transitions."""
 
+import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import permutations
 
 from lapdata.domain.errors import ReviewError
 
@@ -34,6 +37,18 @@ class Channel(StrEnum):
     TERMINAL = "terminal"
 
 
+class Purpose(StrEnum):
+    """Why an annotator gets a frame bare, to measure agreement. Their answer is a reading."""
+
+    FIRST = "first"
+    SECOND = "second"
+    CALIBRATION = "calibration"
+    MIXED_IN = "mixed-in"
+
+
+ON_APPROVED = (Purpose.CALIBRATION, Purpose.MIXED_IN)
+"""These readings are no step of a review, and several people can have the frame at once."""
+
 STATE_OF_TIER = {
     Tier.ANNOTATOR: State.ANNOTATING,
     Tier.INTERMEDIATE: State.IN_REVIEW,
@@ -52,12 +67,37 @@ class Person:
 
 @dataclass(frozen=True, slots=True)
 class Protocol:
-    """`reviewers` are the tiers after the annotator, in order. There is at least one."""
+    """`reviewers` are the tiers after the annotator, in order. There is at least one.
+
+    `read_twice` is the share of new frames that two annotators draw blind, and `mix_in` the share
+    of an annotator's new frames that are approved ones.
+    """
 
     name: str
     reviewers: tuple[Tier, ...]
     settle_after: int
     batch: int
+    read_twice: float = 0
+    mix_in: float = 0
+    seed: int = 0
+
+    def reads_twice(self, frame: str) -> bool:
+        return self._lot(frame) < self.read_twice
+
+    def mixes_in(self, person_id: int, turn: int) -> bool:
+        """Whether a person's assignment of this number is to be an approved frame."""
+        return self._lot(f"{person_id} {turn}") < self.mix_in
+
+    def _lot(self, name: str) -> float:
+        """Even in [0, 1) and always the same, so a larger share holds a smaller one."""
+        return int.from_bytes(hashlib.sha256(f"{self.seed} {name}".encode()).digest()[:6]) / 2**48
+
+    def can_be_staffed(self, people: Collection[Person]) -> bool:
+        """Whether every review tier can have a different one of these people."""
+        return any(
+            all(tier in person.roles for tier, person in zip(self.reviewers, chosen, strict=True))
+            for chosen in permutations(people, len(self.reviewers))
+        )
 
     def state_after(self, tier: Tier) -> State:
         order = list(Tier)
@@ -70,7 +110,8 @@ class Review:
     """Where one frame stands.
 
     `authors` have annotated it in any round, the latest last. `judges` have given a verdict in
-    this round. `basis` says, once it is approved, what the approval rests on.
+    this round. `basis` says, once it is approved, what the approval rests on. A frame that is
+    read twice `awaits_second`, then has its `second` reading until the first verdict.
     """
 
     state: State = State.UNLABELLED
@@ -81,6 +122,8 @@ class Review:
     rejections: int = 0
     settling: bool = False
     basis: str | None = None
+    awaits_second: bool = False
+    second: int | None = None
 
     @property
     def tier(self) -> Tier | None:
@@ -114,7 +157,25 @@ class Review:
     def handed_to(self, person: Person) -> "Review":
         if obstacle := self.obstacle(person):
             raise ReviewError(obstacle)
-        return replace(self, state=State.ANNOTATING) if self.state is State.UNLABELLED else self
+        state = State.ANNOTATING if self.state is State.UNLABELLED else self.state
+        return replace(self, state=state, awaits_second=False)
+
+    def second_readers(self, team: Collection[Person], protocol: Protocol) -> list[Person]:
+        """Who may give the second reading: nobody whom its review cannot do without."""
+        others = [person for person in team if person.active and person.id not in self.authors]
+        staffed = protocol.can_be_staffed(others)
+        return [
+            person
+            for person in others
+            if self.awaits_second
+            and Tier.ANNOTATOR in person.roles
+            and (not staffed or protocol.can_be_staffed([p for p in others if p != person]))
+        ]
+
+    def read_again(self, reading: int, person: Person) -> "Review":
+        """The second reader is an author too, but rework goes to the first."""
+        authors = self.authors if person.id in self.authors else (person.id, *self.authors)
+        return replace(self, authors=authors, awaits_second=False, second=reading)
 
     def handed_back(self) -> "Review":
         return replace(self, state=State.UNLABELLED) if self.state is State.ANNOTATING else self
@@ -162,4 +223,5 @@ class Review:
         if obstacle := self.obstacle(person):
             raise ReviewError(obstacle)
         assert self.tier is not None
-        return self.tier, replace(self, judges=(*self.judges, (self.tier, person.id)))
+        judges = (*self.judges, (self.tier, person.id))
+        return self.tier, replace(self, judges=judges, awaits_second=False, second=None)

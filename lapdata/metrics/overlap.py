@@ -100,6 +100,15 @@ class Counts:
         return ratio(self.true_positive, self.true_positive + self.false_negative)
 
     @property
+    def kappa(self) -> Scores:
+        """Cohen's. NaN if both masks are empty or both are full: chance would agree as well."""
+        # The products of many frames' pixels overflow as integers.
+        both, neither = self.true_positive.astype(float), self.true_negative.astype(float)
+        extra, missed = self.false_positive.astype(float), self.false_negative.astype(float)
+        by_chance = (both + extra) * (extra + neither) + (both + missed) * (missed + neither)
+        return ratio(2 * (both * neither - extra * missed), by_chance)
+
+    @property
     def accuracy(self) -> Scores:
         right = self.true_positive + self.true_negative
         return ratio(right, right + self.wrong)

@@ -1,19 +1,26 @@
 """Reading people, frames' reviews and revisions as domain objects."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, false, func, select
 
 from lapdata.domain.errors import UsageError, did_you_mean
-from lapdata.domain.patients import name_key
+from lapdata.domain.patients import Side, name_key
 from lapdata.domain.review import Person, Review, State, Tier
 from lapdata.domain.shapes import Annotation
-from lapdata.store.tables import AnyRow, frames, people, revisions
+from lapdata.store.tables import AnyRow, events, frames, patients, people, revisions
 
 TIME_ORDER = (frames.c.patient_id, frames.c.sequence, frames.c.time_s, frames.c.source)
 """A patient at a time, each video in time order."""
+
+NOT_EXCLUDED = frames.c.patient_id.not_in(
+    select(patients.c.id).where(patients.c.side == Side.EXCLUDED)
+)
+
+SKIPPED = "skipped"
 
 _SHORTEST_PREFIX = 4
 
@@ -69,17 +76,28 @@ def review_of(frame: AnyRow) -> Review:
         rest.get("rejections", 0),
         rest.get("settling", False),
         rest.get("basis"),
+        rest.get("awaits_second", False),
+        rest.get("second"),
     )
 
 
 def review_columns(review: Review) -> dict[str, Any]:
-    rest = ("authors", "judges", "rejections", "settling", "basis")
+    rest = ("authors", "judges", "rejections", "settling", "basis", "awaits_second", "second")
     return {
         "state": review.state,
         "round": review.round,
         "revision_id": review.revision,
         "review": {name: getattr(review, name) for name in rest if getattr(review, name)},
     }
+
+
+def read_skippers(connection: Connection, frame_ids: Iterable[str]) -> dict[str, set[int]]:
+    """Who has ever skipped each of these frames."""
+    skippers: dict[str, set[int]] = defaultdict(set)
+    skips = select(*events.c["frame_id", "person_id"]).where(events.c.kind == SKIPPED)
+    for row in connection.execute(skips.where(among(events.c.frame_id, frame_ids))):
+        skippers[row.frame_id].add(row.person_id)
+    return skippers
 
 
 def read_annotations(connection: Connection, ids: Iterable[int]) -> dict[int, Annotation]:

@@ -9,11 +9,11 @@ from typing import Any, Literal
 from sqlalchemy import insert, select, update
 
 from lapdata.domain.errors import ReviewError, UsageError
-from lapdata.domain.review import Channel, Decision, Tier
+from lapdata.domain.review import ON_APPROVED, Channel, Decision, Purpose, State, Tier
 from lapdata.domain.shapes import Annotation
 from lapdata.store.reviews import read_annotations, review_of
 from lapdata.store.store import Store, now
-from lapdata.store.tables import AnyRow, answers, assignments, people, revisions
+from lapdata.store.tables import AnyRow, answers, assignments, people, readings, revisions
 from lapdata.workflows.desk import Desk, Origin, open_desk
 
 IS_ASIDE = answers.c.doubt.is_not(None) & answers.c.resolution.is_(None)
@@ -113,12 +113,17 @@ def _apply(desk: Desk, assignment: AnyRow, answer: Answer) -> None:
     assert answer.annotation is not None
     origin = _origin(desk, assignment, answer.channel)
     frame_id, base = assignment.frame_id, assignment.base_revision_id
-    if assignment.closed_at and not _amends_unreviewed_work(desk, assignment):
+    if not _can_be_answered(desk, assignment):
         raise ReviewError("it is stale: the frame has moved on since it was handed out")
     if assignment.tier == Tier.ANNOTATOR:
-        desk.submit(frame_id, answer.annotation, replace(origin, proposal=answer.proposal))
+        if assignment.purpose:
+            desk.submit_reading(assignment, answer.annotation, origin)
+        else:
+            desk.submit(frame_id, answer.annotation, replace(origin, proposal=answer.proposal))
         if answer.comment:
-            desk.note(frame_id, "question", answer.comment, origin.person)
+            # No reviewer will see an approved frame, so only its log has such a remark.
+            kind = "remark" if assignment.purpose in ON_APPROVED else "question"
+            desk.note(frame_id, kind, answer.comment, origin.person)
         return
     if answer.decision is None:
         raise ReviewError("it has no verdict")
@@ -127,14 +132,21 @@ def _apply(desk: Desk, assignment: AnyRow, answer: Answer) -> None:
     desk.judge(frame_id, base, answer.decision, answer.comment, origin, correction)
 
 
-def _amends_unreviewed_work(desk: Desk, assignment: AnyRow) -> bool:
-    """An annotator may go on with their own frame until somebody has judged it."""
+def _can_be_answered(desk: Desk, assignment: AnyRow) -> bool:
+    """An annotator may go on with their own frame until somebody has judged it, and with an
+    approved frame for as long as it stays approved."""
+    if not assignment.closed_at:
+        return True
+    if assignment.tier != Tier.ANNOTATOR or not desk.team[assignment.person_id].active:
+        return False
     review = review_of(desk.frame(assignment.frame_id))
+    if assignment.purpose in ON_APPROVED:
+        return review.state is State.APPROVED and review.round == assignment.round
     made_for = select(revisions.c.assignment_id).where(revisions.c.id == review.revision)
+    if assignment.purpose == Purpose.SECOND:
+        made_for = select(readings.c.assignment_id).where(readings.c.id == review.second)
     return (
-        assignment.tier == Tier.ANNOTATOR
-        and desk.team[assignment.person_id].active
-        and review.tier not in (Tier.ANNOTATOR, None)
+        review.tier not in (Tier.ANNOTATOR, None)
         and not review.judges
         and desk.connection.scalar(made_for) == assignment.id
     )
@@ -153,7 +165,8 @@ def aside(store: Store) -> list[AsideAnswer]:
 def resolve(store: Store, answer_id: int, *, take: bool) -> str:
     """Take an answer's shapes as new work, which starts review again, or dismiss it.
 
-    Its verdict never counts. Either way the answer stays on record. Returns the frame's id.
+    Its verdict never counts, and a reading of an approved frame is only ever taken as a reading.
+    Either way the answer stays on record. Returns the frame's id.
     """
     with open_desk(store) as desk:
         execute = desk.connection.execute
@@ -172,7 +185,15 @@ def resolve(store: Store, answer_id: int, *, take: bool) -> str:
             by_another = (writer := answer.content["writer"]) != "assignee"
             if by_another:
                 origin = replace(origin, person=desk.team.get(writer))
-            as_author = by_another or asked.tier == Tier.ANNOTATOR
-            desk.submit(asked.frame_id, annotation, origin, as_author=as_author)
+            if asked.purpose and not by_another and _can_be_answered(desk, asked):
+                desk.submit_reading(asked, annotation, origin)
+            elif asked.purpose in ON_APPROVED:
+                raise ReviewError(
+                    f"answer {answer_id} is a calibration reading that can no longer be compared, "
+                    "or that somebody else wrote; dismiss it"
+                )
+            else:
+                as_author = by_another or asked.tier == Tier.ANNOTATOR
+                desk.submit(asked.frame_id, annotation, origin, as_author=as_author)
         execute(update(answers).where(this), {"resolution": "taken" if take else "dismissed"})
     return str(asked.frame_id)

@@ -12,7 +12,7 @@ from lapdata.domain.clicks import Click
 from lapdata.domain.errors import InputError, LapdataError, ReviewError
 from lapdata.domain.patients import Side
 from lapdata.domain.progress import Progress, no_progress
-from lapdata.domain.review import Tier
+from lapdata.domain.review import Purpose, Tier
 from lapdata.geometry.clicks import clicked_polygons
 from lapdata.integrations.label_studio.assist import Outlines, answering
 from lapdata.store.cache import FrameCache, Source
@@ -30,9 +30,10 @@ _OPEN_TABS = 16
 _IDLE_S = 2
 _BETWEEN_S = 0.05  # A lock is not fair, and a click may be waiting for it.
 
-_HELD_OUT = "Not on this frame: it is kept for judging models, so none may shape it. Draw by hand."
+_HELD_OUT = "Not on this frame: it is kept for measuring, so no model may shape it. Draw by hand."
 _SENT = (
     select(*frames.c["image", "sha256", "width", "height"], *patients.c["side", "side_fixed"])
+    .add_columns(assignments.c.purpose)
     .select_from(tasks.join(assignments).join(frames).join(patients))
     .where(IS_WANTED)
 )
@@ -81,7 +82,8 @@ class Assistant:
         if not theirs:
             raise ReviewError("This frame is not in your queue.")
         [task] = theirs
-        if task.side != Side.TRAIN:
+        # Two people who click get one outline, which is no agreement of theirs.
+        if task.side != Side.TRAIN or task.purpose not in (None, Purpose.MIXED_IN):
             raise ReviewError(_HELD_OUT)
         if key not in self._opened:
             self._opened.append(key)

@@ -1,24 +1,42 @@
-"""The only code that writes assignments, revisions, verdicts and frames' states."""
+"""The only code that writes assignments, revisions, readings, verdicts and frames' states."""
 
 import secrets
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
 from lapdata.domain.errors import ReviewError
-from lapdata.domain.review import Channel, Decision, Person, Protocol, Review, State
+from lapdata.domain.review import (
+    ON_APPROVED,
+    Channel,
+    Decision,
+    Person,
+    Protocol,
+    Purpose,
+    Review,
+    State,
+    Tier,
+)
 from lapdata.domain.shapes import Annotation
 from lapdata.geometry.rasterise import class_areas, rasterise
-from lapdata.store.gate import PASSES_GATE
-from lapdata.store.reviews import read_annotations, read_team, review_columns, review_of
+from lapdata.store.reviews import (
+    NOT_EXCLUDED,
+    read_annotations,
+    read_team,
+    review_columns,
+    review_of,
+)
 from lapdata.store.store import Store, now, read_classes
-from lapdata.store.tables import AnyRow, assignments, events, frames, revisions, verdicts
+from lapdata.store.tables import AnyRow, assignments, events, frames, readings, revisions, verdicts
 from lapdata.workflows.proposals import read_proposals
 
 IS_OPEN = assignments.c.closed_at.is_(None)
+FOR_REVIEW = func.coalesce(assignments.c.purpose, "").not_in(ON_APPROVED)
+"""A frame has at most one such assignment open."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +48,13 @@ class Origin:
     looked_for: frozenset[int]
     assignment: str | None = None
     proposal: int | None = None
+
+
+def queue_lengths(connection: Connection, *conditions: ColumnElement[bool]) -> Counter[int]:
+    """How many frames each person has waiting."""
+    person = assignments.c.person_id
+    counted = select(person, func.count()).where(IS_OPEN, *conditions).group_by(person)
+    return Counter({row[0]: row[1] for row in connection.execute(counted)})
 
 
 @contextmanager
@@ -49,27 +74,40 @@ class Desk:
         self.classes = read_classes(connection)
 
     def frame(self, frame_id: str) -> AnyRow:
-        query = select(frames, PASSES_GATE.label("passes_gate")).where(frames.c.id == frame_id)
-        return self.connection.execute(query).one()
+        query = select(frames, NOT_EXCLUDED.label("included"))
+        return self.connection.execute(query.where(frames.c.id == frame_id)).one()
 
     def hand_to(self, frame_id: str, person: Person) -> None:
         """Put a frame in somebody's queue, and out of anybody else's."""
-        frame = self._visible(frame_id)
-        review = review_of(frame).handed_to(person)
+        frame = self._to_hand_out(frame_id)
+        before = review_of(frame)
+        review = before.handed_to(person)
         self._save(frame_id, review)
-        self.connection.execute(
-            insert(assignments),
-            {
-                "id": secrets.token_hex(8),
-                "frame_id": frame_id,
-                "person_id": person.id,
-                "tier": review.tier,
-                "round": review.round,
-                "base_revision_id": review.revision,
-                "looked_for": sorted(self.classes.foreground_ids),
-                "created_at": now(),
-            },
+        if before.awaits_second:
+            self.note(frame_id, "read once", "it goes to review with no second reading")
+        first = review.revision is None and self.protocol.reads_twice(frame_id)
+        shown = {"base_revision_id": review.revision, "second_id": review.second}
+        self._assign(
+            frame, person, tier=review.tier, purpose=Purpose.FIRST if first else None, **shown
         )
+
+    def hand_bare(self, frame_id: str, person: Person, purpose: Purpose) -> None:
+        """Ask for a reading of a frame that has a revision. Its state stays as it is."""
+        frame = self._to_hand_out(frame_id)
+        if purpose is Purpose.SECOND:
+            self._close(assignments.c.frame_id == frame_id)
+        self._assign(frame, person, tier=Tier.ANNOTATOR, purpose=purpose)
+
+    def take_back(self, *conditions: ColumnElement[bool]) -> list[str]:
+        """End these open assignments, and return their frames. A later answer is kept aside."""
+        query = select(*assignments.c["id", "frame_id", "purpose"]).join(frames)
+        taken = self.connection.execute(query.where(IS_OPEN, *conditions)).all()
+        for row in taken:
+            if row.purpose in ON_APPROVED:
+                self._close(assignments.c.id == row.id)
+            else:
+                self.hand_back(row.frame_id)
+        return [row.frame_id for row in taken]
 
     def hand_back(self, frame_id: str) -> None:
         """Return a frame to its tier's open queue."""
@@ -83,6 +121,36 @@ class Desk:
         revision = self._add_revision(frame, annotation, origin)
         author = origin.person if as_author else None
         self._save(frame_id, review_of(frame).submitted(revision, author, self.protocol))
+
+    def submit_reading(self, assignment: AnyRow, annotation: Annotation, origin: Origin) -> None:
+        """Store what was drawn blind. The caller has checked that the assignment can be answered.
+
+        A first reading is also the frame's revision, and a second is shown to its reviewer. A
+        reading of an approved frame changes nothing.
+        """
+        frame, purpose = self.frame(assignment.frame_id), assignment.purpose
+        row = annotation.to_json() | {
+            "frame_id": frame.id,
+            "assignment_id": assignment.id,
+            "truth_id": frame.revision_id if purpose in ON_APPROVED else None,
+            "channel": origin.channel,
+            "created_at": now(),
+            "areas": class_areas(rasterise(annotation.shapes, frame.width, frame.height)),
+        }
+        added = self.connection.execute(insert(readings).returning(readings.c.id), row)
+        reading, before = int(added.scalar_one()), review_of(frame)
+        assert origin.person is not None
+        if purpose == Purpose.FIRST:
+            revision = self._add_revision(frame, annotation, origin)
+            after = before.submitted(revision, origin.person, self.protocol)
+            # When the first annotator amends their work, the second reading goes on as it was.
+            awaits = before.awaits_second or before.revision is None
+            after = replace(after, awaits_second=awaits, second=before.second)
+            self._save(frame.id, after, assignments.c.purpose.is_distinct_from(Purpose.SECOND))
+        elif purpose == Purpose.SECOND:
+            self._save(frame.id, before.read_again(reading, origin.person))
+        else:
+            self._close(assignments.c.id == assignment.id)
 
     def import_approved(self, frame_id: str, annotation: Annotation, origin: Origin) -> None:
         frame = self.frame(frame_id)
@@ -142,26 +210,46 @@ class Desk:
 
     def _visible(self, frame_id: str) -> AnyRow:
         frame = self.frame(frame_id)
-        if not frame.passes_gate:
+        if frame.held:
             raise ReviewError(
                 "it is held at the privacy gate; `lapdata qc release` lets it through"
             )
         return frame
 
+    def _to_hand_out(self, frame_id: str) -> AnyRow:
+        frame = self._visible(frame_id)
+        if not frame.included:
+            raise ReviewError("its patient is excluded, so work on it would not be used")
+        return frame
+
+    def _assign(self, frame: AnyRow, person: Person, **columns: object) -> None:
+        row = {
+            "id": secrets.token_hex(8),
+            "frame_id": frame.id,
+            "person_id": person.id,
+            "round": frame.round,
+            "looked_for": sorted(self.classes.foreground_ids),
+            "created_at": now(),
+        }
+        self.connection.execute(insert(assignments), row | columns)
+
     def _route(self, frame: AnyRow, review: Review) -> None:
         """Save a review. A frame that needs rework goes to its annotator, if there still is one."""
         self._save(frame.id, review)
-        if review.state is State.UNLABELLED and review.annotator and frame.passes_gate:
+        may_go_out = frame.included and not frame.held
+        if review.state is State.UNLABELLED and review.annotator and may_go_out:
             annotator = self.team[review.annotator]
             if review.obstacle(annotator) is None:
                 self.hand_to(frame.id, annotator)
 
-    def _save(self, frame_id: str, review: Review) -> None:
-        """Any step ends the frame's open assignment: it was answered or is out of date."""
-        execute = self.connection.execute
-        execute(update(frames).where(frames.c.id == frame_id), review_columns(review))
-        ending = update(assignments).where(assignments.c.frame_id == frame_id, IS_OPEN)
-        execute(ending, {"closed_at": now()})
+    def _save(self, frame_id: str, review: Review, *ending: ColumnElement[bool]) -> None:
+        """Any step ends the frame's open assignments: they were answered or are out of date."""
+        saving = update(frames).where(frames.c.id == frame_id)
+        self.connection.execute(saving, review_columns(review))
+        self._close(assignments.c.frame_id == frame_id, *ending)
+
+    def _close(self, *which: ColumnElement[bool]) -> None:
+        self.connection.execute(update(assignments).where(IS_OPEN, *which), {"closed_at": now()})
 
     def _add_revision(self, frame: AnyRow, annotation: Annotation, origin: Origin) -> int:
         mask = rasterise(annotation.shapes, frame.width, frame.height)

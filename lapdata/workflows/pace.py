@@ -8,6 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from lapdata.domain.review import STATE_OF_TIER, Decision, State, Tier
 from lapdata.store.tables import AnyRow, answers, assignments, proposals, revisions, runs, verdicts
+from lapdata.workflows.desk import FOR_REVIEW
 
 _RECENT = 3000
 """Figures come from the latest this many answers and verdicts: the pace of now."""
@@ -63,7 +64,7 @@ class RecentWork:
     def __init__(self, connection: Connection) -> None:
         asked = assignments.c["person_id", "tier"]
         given = select(*asked, *answers.c["assignment_id", "created_at", "seconds"])
-        given = given.join_from(answers, assignments).where(answers.c.doubt.is_(None))
+        given = given.join_from(answers, assignments).where(answers.c.doubt.is_(None), FOR_REVIEW)
         latest_first = connection.execute(given.order_by(answers.c.id.desc()).limit(_RECENT)).all()
         # Each assignment's first answer, since an update has no seconds.
         self._answers = list({row.assignment_id: row for row in latest_first}.values())

@@ -1,31 +1,33 @@
 """Packs: a person's queue as a LabelMe folder, and reading their answers from it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
 from sqlalchemy import ColumnElement, select, true
 
 from lapdata.domain.classes import ClassSet
-from lapdata.domain.errors import InputError, UsageError
+from lapdata.domain.errors import InputError, UsageError, naming
 from lapdata.domain.review import Channel, Decision, Person, Tier
 from lapdata.domain.shapes import Annotation
 from lapdata.formats.annotated import AnnotatedImage
+from lapdata.formats.json_file import read_json
 from lapdata.formats.labelme import encode_labelme
-from lapdata.store.reviews import find_person, read_annotations
+from lapdata.store.reviews import NOT_EXCLUDED, find_person, read_annotations
 from lapdata.store.store import Store
 from lapdata.store.tables import assignments
 from lapdata.system.durable import staged_folder, write_whole
 from lapdata.workflows.answers import Answer
 from lapdata.workflows.assigning import assign
-from lapdata.workflows.desk import Desk
+from lapdata.workflows.desk import Desk, open_desk
 from lapdata.workflows.proposals import read_proposals
 from lapdata.workflows.queues import Task, open_tasks
+from lapdata.workflows.readings import read_readings
 
 PACK_KEY = "lapdata"
 
-_FILE_NAME = re.compile(r"\d{4,}_([0-9a-f]{16})\.\w+")
+_FILE_NAME = re.compile(r"\d{4,}[AB]?_([0-9a-f]{16})\.\w+")
 _NOTHING = "nothing to label"
 _UNCHANGED = "no change needed"
 _UNUSABLE = "unusable frame"
@@ -47,6 +49,7 @@ To review or audit
   Correct the shapes if you wish, then tick "{Decision.APPROVE}".
   Or tick "{Decision.REJECT}" with a reason: tick one, or write it in a shape's description.
   A frame with neither tick stays in your queue.
+  A frame that two people drew comes twice, as A and B. Correct and tick only the better one.
 """
 
 
@@ -59,8 +62,9 @@ class PackResult:
 
 def pack(store: Store, person: str, out: Path | str | None = None) -> PackResult:
     """Write a person's queue to a new folder. An empty queue is first filled, as by `assign`."""
-    with store.reading() as connection:
-        who = find_person(connection, person)
+    with open_desk(store) as desk:
+        who = find_person(desk.connection, person)
+        desk.take_back(~NOT_EXCLUDED)
     with store.lock("pack"):
         return _pack(store, who, out)
 
@@ -82,10 +86,11 @@ def _pack(store: Store, who: Person, out: Path | str | None) -> PackResult:
         write_whole(staging / "labels.txt", "\n".join([*labels, ""]).encode())
         write_whole(staging / "README.txt", _INSTRUCTIONS.encode())
         for number, task in enumerate(tasks, 1):
-            image = staging / f"{number:04}_{task.frame}{task.image.suffix}"
-            write_whole(image, task.image.read_bytes())
-            content = _encode(task, image.name, classes, store.settings.tags)
-            write_whole(image.with_suffix(".json"), content)
+            for version, shown in _versions(task).items():
+                image = staging / f"{number:04}{version}_{task.frame}{task.image.suffix}"
+                write_whole(image, task.image.read_bytes())
+                content = _encode(shown, version, image.name, classes, store.settings.tags)
+                write_whole(image.with_suffix(".json"), content)
     return PackResult(folder, who.name, [task.frame for task in tasks])
 
 
@@ -94,7 +99,16 @@ def _free_folder(store: Store, person: Person) -> Path:
     return next(f for n in count(1) if not (f := store.root / "packs" / f"{stem}-{n}").exists())
 
 
-def _encode(task: Task, image_name: str, classes: ClassSet, tags: tuple[str, ...]) -> bytes:
+def _versions(task: Task) -> dict[str, Task]:
+    """Each version of a frame that was read twice is a file of its own, next to the other."""
+    if task.second is None:
+        return {"": task}
+    return {"A": task, "B": replace(task, base=task.second)}
+
+
+def _encode(
+    task: Task, version: str, image_name: str, classes: ClassSet, tags: tuple[str, ...]
+) -> bytes:
     # LabelMe has no place for a comment, but shows every flag's name beside the picture.
     remarks, earlier = list(task.remarks), task.base_revision is not None
     if task.tier is Tier.ANNOTATOR:
@@ -107,6 +121,8 @@ def _encode(task: Task, image_name: str, classes: ClassSet, tags: tuple[str, ...
         remarks.append("These shapes are a model's proposal. Check every one.")
     if task.settling:
         remarks.append("It was rejected repeatedly. Please settle it: correct it and approve.")
+    if version:
+        remarks.append(f"Two people drew this frame. This is {version}. Tick only the better one.")
     flags = dict.fromkeys([*(f"note: {remark}" for remark in remarks), *choices], False)
     flags[_UNUSABLE] = task.base.unusable
     flags |= {_TAG + tag: tag in task.base.tags for tag in (*tags, *sorted(task.base.tags))}
@@ -116,7 +132,7 @@ def _encode(task: Task, image_name: str, classes: ClassSet, tags: tuple[str, ...
         "tier": task.tier,
         "base_revision": task.base_revision,
         "proposal": task.proposal and task.proposal.id,
-    }
+    } | ({"version": version} if version else {})
     size = task.width, task.height
     return encode_labelme(image_name, *size, task.shown.shapes, classes, flags, {PACK_KEY: ticket})
 
@@ -178,6 +194,8 @@ def read_answer(
             return None
         question = "; ".join(file.notes)
         return Answer(key, Channel.LABELME, annotation, comment=question, proposal=shown)
+    if asked.second_id and ticket.get("version") == "B":
+        base = read_readings(desk.connection, [asked.second_id])[asked.second_id]
     reasons = sorted(flag.removeprefix(_REASON) for flag in file.flags if flag.startswith(_REASON))
     approved, rejected = Decision.APPROVE in file.flags, Decision.REJECT in file.flags or reasons
     comment = "; ".join([*reasons, *file.notes])
@@ -192,8 +210,21 @@ def read_answer(
         if annotation != base or comment:
             notes.append(f"{file.title}: has changes but no verdict, so they were not taken")
         return None
+    if asked.second_id and _other_version_is_judged(file, frame.id):
+        raise InputError("has a verdict in both versions, A and B; leave only one of them ticked")
     decision = Decision.APPROVE if approved else Decision.REJECT
     return Answer(key, Channel.LABELME, annotation, decision, comment)
+
+
+def _other_version_is_judged(file: AnnotatedImage, frame_id: str) -> bool:
+    verdicts = (*Decision, _REASON)
+    for other in set(file.source.parent.glob(f"*[AB]_{frame_id}.json")) - {file.source}:
+        with naming(other):
+            content = read_json(other)
+        flags = content.get("flags") if isinstance(content, dict) else None
+        if isinstance(flags, dict) and any(flags[f] for f in flags if f.startswith(verdicts)):
+            return True
+    return False
 
 
 def _is_annotated(annotation: Annotation, base: Annotation, flags: frozenset[str]) -> bool:

@@ -7,13 +7,13 @@ from sqlalchemy import Connection, func, insert, select
 
 from lapdata.domain.patients import Side
 from lapdata.domain.shapes import Shape
-from lapdata.store.gate import PASSES_GATE
+from lapdata.store.gate import NOT_HELD
 from lapdata.store.reviews import among
 from lapdata.store.store import Store, now
 from lapdata.store.tables import frames, patients, proposals
 
 MAY_GET_PROPOSAL = (
-    PASSES_GATE
+    NOT_HELD
     & frames.c.revision_id.is_(None)
     & frames.c.patient_id.in_(select(patients.c.id).where(patients.c.side == Side.TRAIN))
 )

@@ -5,16 +5,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, Connection, select, union_all
+from sqlalchemy import ColumnElement, Connection, case, select, union_all
 
 from lapdata.domain.review import Tier
 from lapdata.domain.shapes import Annotation
+from lapdata.store.findings import SUSPICION, finding_remarks
 from lapdata.store.gate import PASSES_GATE
 from lapdata.store.reviews import TIME_ORDER, among, read_annotations, review_of
 from lapdata.store.store import Store
 from lapdata.store.tables import assignments, events, frames, patients, people, revisions, verdicts
 from lapdata.workflows.desk import IS_OPEN
 from lapdata.workflows.proposals import Proposal, latest_proposals
+from lapdata.workflows.qc_rules import check_assigned
+from lapdata.workflows.readings import read_readings
+from lapdata.workflows.screening import admit_where
 
 _REMARK_VERBS = {
     "reject": "rejected",
@@ -26,7 +30,8 @@ _REMARK_VERBS = {
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """An open assignment. It holds no source name. `remarks` are the comments so far."""
+    """An open assignment. It holds no source name. `remarks` are the comments so far, and
+    `second` is another annotator's version of `base`, for the reviewer to choose between."""
 
     assignment: str
     person_id: int
@@ -43,6 +48,7 @@ class Task:
     base: Annotation
     remarks: tuple[str, ...]
     proposal: Proposal | None = None
+    second: Annotation | None = None
 
     @property
     def shown(self) -> Annotation:
@@ -50,28 +56,44 @@ class Task:
         return Annotation(self.proposal.shapes) if self.proposal else self.base
 
 
+def admit_queued(store: Store) -> None:
+    """A region set since, or the screen turned on, leaves queued frames behind the gate."""
+    admit_where(store, frames.c.id.in_(select(assignments.c.frame_id).where(IS_OPEN)))
+
+
 def open_tasks(store: Store, *conditions: ColumnElement[bool]) -> list[Task]:
-    """The open assignments that meet the conditions, a patient at a time in time order."""
-    asked = assignments.c["person_id", "tier", "base_revision_id"]
+    """The open assignments that meet the conditions: for reviewers the most suspect first, and
+    otherwise a patient at a time in time order."""
+    admit_queued(store)
+    check_assigned(store)
+    suspicion = case((assignments.c.tier == Tier.ANNOTATOR, 0), else_=SUSPICION)
+    asked = assignments.c["person_id", "tier", "base_revision_id", "purpose", "second_id"]
     query = (
         select(frames, patients.c.pseudonym, assignments.c.id.label("assignment"), *asked)
         .join_from(assignments, frames)
         .join(patients)
         .where(IS_OPEN, PASSES_GATE, *conditions)
-        .order_by(*TIME_ORDER)
+        .order_by(suspicion.desc(), *TIME_ORDER)
     )
     with store.reading() as connection:
         rows = connection.execute(query).all()
-        bases = read_annotations(connection, (r.base_revision_id for r in rows if r.revision_id))
-        proposals = latest_proposals(connection, [row.id for row in rows])
-        remarks = _remarks(connection, [row.id for row in rows])
+        bases = read_annotations(connection, filter(None, (r.base_revision_id for r in rows)))
+        seconds = read_readings(connection, filter(None, (row.second_id for row in rows)))
+        # A reading gets the bare picture. A frame's open assignments are all readings, or none is.
+        informed = [row.id for row in rows if not row.purpose]
+        proposals = latest_proposals(connection, informed)
+        remarks = _remarks(connection, informed)
+        found = finding_remarks(connection, bases)
+    for row in rows:
+        version = " (version A)" if row.second_id else ""
+        remarks[row.id][:0] = [line + version for line in found.get(row.base_revision_id, ())]
     return [
         Task(
             row.assignment,
             row.person_id,
             Tier(row.tier),
             row.round,
-            review_of(row).settling,
+            review_of(row).settling and not row.purpose,
             row.id,
             row.pseudonym,
             row.time_s,
@@ -82,6 +104,7 @@ def open_tasks(store: Store, *conditions: ColumnElement[bool]) -> list[Task]:
             bases.get(row.base_revision_id, Annotation()),
             tuple(remarks[row.id]),
             proposals.get(row.id),
+            seconds.get(row.second_id),
         )
         for row in rows
     ]

@@ -20,7 +20,7 @@ from lapdata.integrations.label_studio.connection import LabelStudioError
 from lapdata.integrations.label_studio.pictures import MediaFolder, Pictures, Uploads
 from lapdata.integrations.label_studio.projects import picture_settings, queue_settings
 from lapdata.integrations.label_studio.screen import label_config
-from lapdata.store.gate import PASSES_GATE
+from lapdata.store.gate import NOT_HELD, PASSES_GATE, PICTURE_NAME
 from lapdata.store.reviews import TIME_ORDER, among
 from lapdata.store.settings import read_settings
 from lapdata.store.store import Store, now
@@ -28,6 +28,7 @@ from lapdata.store.tables import AnyRow, assignments, frames, people, proposals
 from lapdata.store.tables import label_studio_tasks as tasks
 from lapdata.workflows.assigning import assign
 from lapdata.workflows.proposals import MAY_GET_PROPOSAL
+from lapdata.workflows.queues import admit_queued
 from lapdata.workflows.review_server import ReviewServer, home
 from lapdata.workflows.sync import SyncResult
 from lapdata.workflows.sync_records import (
@@ -53,7 +54,12 @@ _GUIDELINES_LIMIT = 20_000
 
 _PROPOSAL_NOW = select(func.max(proposals.c.id)).where(proposals.c.frame_id == frames.c.id)
 _OTHER_PROPOSAL = tasks.c.carried.is_(None) & tasks.c.proposal_id.is_distinct_from(
-    case((MAY_GET_PROPOSAL, _PROPOSAL_NOW.correlate(frames).scalar_subquery()))
+    case(
+        (
+            MAY_GET_PROPOSAL & assignments.c.purpose.is_(None),
+            _PROPOSAL_NOW.correlate(frames).scalar_subquery(),
+        )
+    )
 )
 
 Counts = dict[int, tuple[int, ...]]
@@ -90,6 +96,7 @@ class _Pass:
         self.removed_tasks = False
 
     def run(self, progress: Progress) -> SyncResult:
+        admit_queued(self.store)
         members = {person.name: person.id for person in team(self.store)}
         accounts = ensure_accounts(self.server.connection, self.server.logins, members)
         self.results.people = {one.user_id: members[name] for name, one in accounts.items()}
@@ -104,7 +111,7 @@ class _Pass:
             self.pictures.open_to_people()
 
         in_doubt = [queue for queue in (*queues, *former) if self._read(queue)]
-        if members and (self.thorough or left or self.tally.accepted):
+        if members and (self.thorough or left or self.tally.accepted or self.tally.skipped):
             _hand_on(self.store)
         if self.thorough:
             self._tend_pictures()
@@ -205,10 +212,10 @@ class _Pass:
         return bool(missing)
 
     def _tend_pictures(self) -> None:
-        """Remove the pictures of held frames, and replace tasks whose picture has gone missing."""
+        """Remove pictures that were held or blacked out since, and replace tasks that lack one."""
         shown = func.json_each(tasks.c.pictures).table_valued("value")
         held = select(tasks.c.key, shown.c.value).select_from(tasks.join(shown, true()))
-        held = held.where(shown.c.value.in_(select(frames.c.id).where(~PASSES_GATE)))
+        held = held.where(~among(shown.c.value, self._pictures_in_use()))
         with self.store.reading() as database:
             hidden = database.execute(held).all()
         changes: dict[str, dict[str, object]] = {}
@@ -217,7 +224,7 @@ class _Pass:
             gone = {row.value for row in hidden}
             for row in sent_tasks(self.store, among(tasks.c.key, (row.key for row in hidden))):
                 changes[row.key] = {"pictures": [f for f in row.pictures if f not in gone]}
-        if isinstance(self.pictures, MediaFolder) or self._uploads_in_doubt():
+        if hidden or isinstance(self.pictures, MediaFolder) or self._uploads_in_doubt():
             there = set(self.pictures.urls.values())
             waiting = select(*tasks.c["key", "url"]).select_from(WITH_FRAMES)
             with self.store.reading() as database:
@@ -239,9 +246,10 @@ class _Pass:
     def _pictures_in_use(self) -> set[str]:
         shown = func.json_each(tasks.c.pictures).table_valued("value")
         named = select(shown.c.value).select_from(tasks.join(shown, true()))
+        ids = named.with_only_columns(func.substr(shown.c.value, 1, 16))
+        in_use = select(PICTURE_NAME).where(frames.c.id.in_(ids), PICTURE_NAME.in_(named))
         with self.store.reading() as database:
-            in_use = select(frames.c.id).where(frames.c.id.in_(named), PASSES_GATE)
-            return set(database.scalars(in_use))
+            return set(database.scalars(in_use.where(PASSES_GATE)))
 
     def _retire(self, queue: Queue) -> None:
         """Take out of the stream what is not wanted, or has to be sent anew."""
@@ -301,7 +309,7 @@ def _hand_on(store: Store) -> None:
         later.c.frame_id == frames.c.id, later.c.created_at > assignments.c.created_at
     )
     orphans = select(frames.c.id).join_from(assignments, frames).join(people)
-    orphans = orphans.where(~people.c.active, ~superseded.exists(), PASSES_GATE)
+    orphans = orphans.where(~people.c.active, ~superseded.exists(), NOT_HELD)
     orphans = orphans.where(frames.c.state == State.UNLABELLED, frames.c.revision_id.is_(None))
     with store.reading() as database:
         frame_ids = database.scalars(orphans.order_by(*TIME_ORDER)).all()

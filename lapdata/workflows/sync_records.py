@@ -18,13 +18,14 @@ from lapdata.integrations.label_studio.projects import (
     list_projects,
 )
 from lapdata.integrations.label_studio.trust import Sent
-from lapdata.store.gate import PASSES_GATE
+from lapdata.store.gate import PASSES_GATE, PICTURE_NAME
 from lapdata.store.reviews import among, read_annotations
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, assignments, frames
 from lapdata.store.tables import label_studio_projects as projects
 from lapdata.store.tables import label_studio_tasks as tasks
 from lapdata.workflows.desk import IS_OPEN
+from lapdata.workflows.readings import read_readings
 
 IS_WANTED = IS_OPEN & PASSES_GATE
 WITH_FRAMES = tasks.join(assignments).join(frames)
@@ -89,8 +90,9 @@ class Projects:
 def sent_tasks(store: Store, *conditions: ColumnElement[bool]) -> list[AnyRow]:
     """Oldest first, without their shapes. `wanted` says that the assignment awaits an answer."""
     light = [column for column in tasks.c if column.name not in ("shown", "carried")]
-    asked = assignments.c["person_id", "tier", "frame_id"]
-    query = select(*light, *asked, frames.c.sha256, IS_WANTED.label("wanted"))
+    asked = assignments.c["person_id", "tier", "frame_id", "purpose"]
+    picture = frames.c.sha256, PICTURE_NAME.label("picture")
+    query = select(*light, *asked, *picture, IS_WANTED.label("wanted"))
     query = query.select_from(WITH_FRAMES).where(*conditions)
     with store.reading() as database:
         return list(database.execute(query.order_by(tasks.c.sent_at)))
@@ -138,4 +140,5 @@ def what_was_sent(
         bases = read_annotations(database, filter(None, [asked.base_revision_id]))
         annotation = bases.get(asked.base_revision_id, Annotation())
     reviewing = asked.tier != Tier.ANNOTATOR
-    return Sent(assignment_id, reviewing, annotation, asked.width, asked.height, classes)
+    second = read_readings(database, filter(None, [asked.second_id])).get(asked.second_id)
+    return Sent(assignment_id, reviewing, annotation, asked.width, asked.height, classes, second)

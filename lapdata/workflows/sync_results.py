@@ -7,25 +7,24 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from lapdata.domain.errors import Problem
-from lapdata.domain.review import Channel, Decision, State
+from lapdata.domain.review import ON_APPROVED, Channel, Decision, Purpose, State
 from lapdata.integrations.label_studio import trust
 from lapdata.integrations.label_studio.pictures import Pictures
 from lapdata.integrations.label_studio.projects import Project, Record
 from lapdata.integrations.label_studio.screen import digest
 from lapdata.integrations.label_studio.trust import Reading, Sent
-from lapdata.store.reviews import review_of
+from lapdata.store.reviews import SKIPPED, read_skippers, review_of
 from lapdata.store.store import Store, now
-from lapdata.store.tables import AnyRow, assignments, events, verdicts
+from lapdata.store.tables import AnyRow, assignments, verdicts
 from lapdata.store.tables import label_studio_tasks as tasks
 from lapdata.system.durable import sync_folder, write_whole
 from lapdata.workflows.answers import Answer, Outcome, receive
-from lapdata.workflows.desk import IS_OPEN, Desk, open_desk
+from lapdata.workflows.desk import IS_OPEN, Desk, open_desk, queue_lengths
 from lapdata.workflows.sync_records import change_tasks, of_task, what_was_sent
 
-_SKIPPED = "skipped"
 _NO_PICTURE = "its picture could not be loaded"
 _UPDATED = "it was changed after it was submitted"
 
@@ -131,8 +130,8 @@ class Results:
     def _picture_loads(self, row: AnyRow) -> bool:
         """Label Studio lets a frame be approved while its picture is missing."""
         loads = self._pictures.serves(row.url, row.sha256)
-        if not loads and self._pictures.urls.get(row.frame_id) == row.url:
-            del self._pictures.urls[row.frame_id]  # So the next task brings a new copy.
+        if not loads and self._pictures.urls.get(row.picture) == row.url:
+            del self._pictures.urls[row.picture]  # So the next task brings a new copy.
         return loads
 
     def _answer(
@@ -220,16 +219,16 @@ def _approval_stands(desk: Desk, row: AnyRow) -> bool:
 
 def _pass_on(desk: Desk, row: AnyRow) -> None:
     """Hand a skipped frame to a colleague who has never skipped it, if there is one."""
-    desk.note(row.frame_id, _SKIPPED, "", desk.team[row.person_id])
-    skips = events.c.frame_id == row.frame_id, events.c.kind == _SKIPPED
-    skippers = set(desk.connection.scalars(select(events.c.person_id).where(*skips)))
+    desk.note(row.frame_id, SKIPPED, "", desk.team[row.person_id])
+    if row.purpose in (Purpose.SECOND, *ON_APPROVED):
+        desk.take_back(assignments.c.id == row.assignment_id)  # `assign` finds another reader.
+        return
     review = review_of(desk.frame(row.frame_id))
+    skippers = read_skippers(desk.connection, [row.frame_id])[row.frame_id]
     free = [p for p in desk.team.values() if p.id not in skippers and not review.obstacle(p)]
     if free:
-        person = assignments.c.person_id
-        counted = select(person, func.count()).where(IS_OPEN).group_by(person)
-        lengths = {one[0]: one[1] for one in desk.connection.execute(counted)}
-        desk.hand_to(row.frame_id, min(free, key=lambda p: lengths.get(p.id, 0)))
+        lengths = queue_lengths(desk.connection)
+        desk.hand_to(row.frame_id, min(free, key=lambda p: lengths[p.id]))
 
 
 def _has_work(reading: Reading, sent: Sent) -> bool:

@@ -16,12 +16,13 @@ from lapdata.integrations.label_studio.connection import LabelStudioError
 from lapdata.integrations.label_studio.pictures import Pictures
 from lapdata.integrations.label_studio.projects import Record
 from lapdata.integrations.label_studio.screen import Neighbour, Screen, build_task, digest
-from lapdata.store.gate import PASSES_GATE
+from lapdata.store.gate import NOT_HELD, PICTURE_NAME
 from lapdata.store.reviews import among
 from lapdata.store.store import Store, now
 from lapdata.store.tables import AnyRow, assignments, frames
 from lapdata.store.tables import label_studio_tasks as tasks
 from lapdata.workflows.queues import Task, open_tasks
+from lapdata.workflows.screening import Gate, require_admitted
 from lapdata.workflows.sync_records import IN_STREAM, Queue, change_tasks, forget_tasks
 from lapdata.workflows.sync_results import Tally
 
@@ -30,7 +31,10 @@ _FILES_AT_ONCE = 25
 _CONTEXT_S = 60
 _SETTLE = "It was rejected repeatedly. Please settle it: correct it and approve."
 _PROPOSED = "These shapes are a proposal. Check every one."
-_PICTURE = frames.c["id", "image", "sha256", "patient_id", "sequence", "time_s"]
+_PICTURE = (
+    *frames.c["id", "image", "sha256", "patient_id", "sequence", "time_s"],
+    PICTURE_NAME.label("name"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +64,7 @@ class Sender:
         self._pictures = pictures
         self._vocabulary = vocabulary
         self._tally = tally
+        self._gate = Gate(store)
 
     def send(self, queues: Collection[Queue], progress: Progress) -> None:
         """Give a task to each open assignment that has none in its person's stream."""
@@ -74,16 +79,16 @@ class Sender:
                 progress("Sending frames", done, len(waiting))
 
     def _prepare(self, queue: Queue, batch: Sequence[Task]) -> list[_Parcel]:
+        views = self._gate.admitting(lambda: self._views(batch))
         with self._store.reading() as database:
-            named = select(*_PICTURE).where(among(frames.c.id, (task.frame for task in batch)))
-            views = {row.id: [row, *_neighbours(database, row)] for row in database.execute(named)}
             same = among(tasks.c.assignment_id, (task.assignment for task in batch))
             earlier = select(*tasks.c["assignment_id", "notice", "carried", "proposal_id"]).where(
                 same
             )
             last = {r.assignment_id: r for r in database.execute(earlier.order_by(tasks.c.sent_at))}
         self._supply({row.id: row for view in views.values() for row in view}.values())
-        ready = [task for task in batch if task.frame in self._pictures.urls]
+        supplied = {frame for frame, view in views.items() if view[0].name in self._pictures.urls}
+        ready = [task for task in batch if task.frame in supplied]
         if ready:
             self._check_served(views[ready[0].frame][0])
         return [
@@ -91,24 +96,32 @@ class Sender:
             for task in ready
         ]
 
+    def _views(self, batch: Sequence[Task]) -> dict[str, list[AnyRow]]:
+        """Each task's frame, then its neighbours."""
+        named = select(*_PICTURE).where(among(frames.c.id, (t.frame for t in batch)), NOT_HELD)
+        with self._store.reading() as database:
+            views = {row.id: [row, *_neighbours(database, row)] for row in database.execute(named)}
+            require_admitted(database, (row.id for view in views.values() for row in view))
+        return views
+
     def _supply(self, wanted: Collection[AnyRow]) -> None:
-        missing = [frame for frame in wanted if frame.id not in self._pictures.urls]
+        missing = [frame for frame in wanted if frame.name not in self._pictures.urls]
         for start in range(0, len(missing), _FILES_AT_ONCE):
             files = {}
             for frame in missing[start : start + _FILES_AT_ONCE]:
                 path = self._store.root / frame.image
                 try:
-                    files[frame.id + path.suffix] = _read_picture(path, frame.sha256)
+                    files[frame.name + path.suffix] = _read_picture(path, frame.sha256)
                 except InputError as error:
                     self._tally.problems.append(Problem(str(path), str(error)))
             self._pictures.add(files)
 
     def _check_served(self, frame: AnyRow) -> None:
         """One picture a batch shows that the server hands them out. An approval checks its own."""
-        if not self._pictures.serves(self._pictures.urls[frame.id], frame.sha256):
-            del self._pictures.urls[frame.id]
+        if not self._pictures.serves(self._pictures.urls[frame.name], frame.sha256):
+            del self._pictures.urls[frame.name]
             self._supply([frame])
-            if not self._pictures.serves(self._pictures.urls.get(frame.id, ""), frame.sha256):
+            if not self._pictures.serves(self._pictures.urls.get(frame.name, ""), frame.sha256):
                 raise LabelStudioError(f"Label Studio does not serve the picture of {frame.id}")
 
     def _parcel(self, queue: Queue, task: Task, view: list[AnyRow], last: AnyRow | None) -> _Parcel:
@@ -120,18 +133,19 @@ class Sender:
         if last and carried:
             shown, proposal, proposed = Annotation.from_json(carried), last.proposal_id, None
         remarks = [*task.remarks, task.settling and _SETTLE, proposed, last and last.notice]
-        context = [frame for frame in view[1:] if frame.id in urls]
+        context = [frame for frame in view[1:] if frame.name in urls]
         screen = Screen(
             key=f"{task.assignment}-{secrets.token_hex(4)}",
             assignment=task.assignment,
             tier=task.tier,
             frame=task.frame,
-            url=urls[task.frame],
+            url=urls[view[0].name],
             width=task.width,
             height=task.height,
             shown=shown,
             remarks=[remark for remark in reversed(remarks) if isinstance(remark, str)],
-            neighbours=[Neighbour(urls[frame.id], frame.time_s - task.time_s) for frame in context],
+            neighbours=[Neighbour(urls[near.name], near.time_s - task.time_s) for near in context],
+            second=task.second,
         )
         built = build_task(screen, self._vocabulary.classes, self._vocabulary.tags)
         row = {
@@ -144,7 +158,7 @@ class Sender:
             "proposal_id": proposal,
             "carried": carried,  # In case this task is replaced too.
             "url": screen.url,
-            "pictures": [task.frame, *(frame.id for frame in context)],
+            "pictures": [frame.name for frame in (view[0], *context)],
             "shown": (shown or Annotation()).to_json(),
         }
         return _Parcel(task.frame, row, built)
@@ -176,12 +190,12 @@ class Sender:
 
 
 def _neighbours(database: Connection, frame: AnyRow) -> list[AnyRow]:
-    """The nearest frames before and after it that pass the privacy gate."""
+    """The nearest frames before and after it that are not held."""
     if frame.time_s is None:
         return []
     time = frames.c.time_s
     near = select(*_PICTURE).where(
-        frames.c.patient_id == frame.patient_id, frames.c.sequence == frame.sequence, PASSES_GATE
+        frames.c.patient_id == frame.patient_id, frames.c.sequence == frame.sequence, NOT_HELD
     )
     before = near.where(time < frame.time_s, time >= frame.time_s - _CONTEXT_S)
     after = near.where(time > frame.time_s, time <= frame.time_s + _CONTEXT_S)

@@ -11,7 +11,7 @@ from lapdata.domain.review import Person, Tier
 from lapdata.store.reviews import find_person, read_team
 from lapdata.store.store import Store
 from lapdata.store.tables import assignments, people
-from lapdata.workflows.desk import IS_OPEN, open_desk
+from lapdata.workflows.desk import open_desk
 
 _LONGEST_NAME = 80
 
@@ -48,9 +48,6 @@ def remove_person(store: Store, name: str) -> int:
     """
     with open_desk(store) as desk:
         person = find_person(desk.connection, name)
-        queue = select(assignments.c.frame_id).where(assignments.c.person_id == person.id, IS_OPEN)
-        waiting = desk.connection.scalars(queue).all()
-        for frame_id in waiting:
-            desk.hand_back(frame_id)
+        waiting = desk.take_back(assignments.c.person_id == person.id)
         desk.connection.execute(update(people).where(people.c.id == person.id), {"active": False})
     return len(waiting)

@@ -68,7 +68,7 @@ def test_only_a_persons_own_open_training_frames_are_assisted(workspace):
     for user, key in ((USER + 1, "a0"), (USER, "a1"), (USER, "a2"), (USER, "../a0")):
         with pytest.raises(ReviewError, match="not in your queue"):
             assistant.outline(user, key, CLICK)
-    with pytest.raises(ReviewError, match="kept for judging models"):
+    with pytest.raises(ReviewError, match="kept for measuring"):
         assistant.outline(USER, "b0", CLICK)
     assert model.embedded == 0
 
@@ -118,7 +118,7 @@ def test_the_service_wants_its_secret_and_takes_only_a_key_and_clicks(workspace)
 def test_it_refuses_another_server_and_weights_that_are_not_sams(workspace, cli):
     serve = ("review", "serve", "--assist", "-w", workspace.root)
     assert "own server" in cli(*serve, "--url", "http://127.0.0.1:1", status=2).err
-    (workspace.root / "lapdata.toml").write_text('weights = "weights"')
+    (workspace.root / "lapdata.toml").write_text('weights = "weights"\nscreen = false')
     assert "sam2.1-hiera-tiny/model.safetensors is missing" in cli(*serve, status=1).err
     folder = workspace.root / "weights/facebook/sam2.1-hiera-tiny"
     folder.mkdir(parents=True)

@@ -1,20 +1,28 @@
-"""Promise: no order of actions gets a frame approved without the protocol's reviewers."""
+"""Promise: no order of actions gets a frame approved without the protocol's reviewers,
+loses a drawing, shows a blind reader another's work, or strands the frame."""
 
 import shutil
+from contextlib import suppress
 from itertools import count
 
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from sqlalchemy import select
 
 from lapdata import Workspace
-from lapdata.domain.review import Decision, Tier
+from lapdata.domain.errors import ReviewError
+from lapdata.domain.review import ON_APPROVED, Decision, Purpose, Tier
+from lapdata.domain.shapes import Annotation
+from lapdata.store.tables import answers, assignments, readings, revisions
 from lapdata.workflows.answers import Outcome
 from lapdata.workflows.queues import open_tasks
+from tests.protocols import use_protocol
 from tests.workspaces import TEAM, answer, square, team_workspace
 
 ROLES = {name: {tier} for name, tier in TEAM.items()} | {"everything1": set(Tier)}
+ROLES |= {"annotator2": {Tier.ANNOTATOR}, "annotator3": {Tier.ANNOTATOR}}
 people = st.sampled_from(sorted(ROLES))
 drawings = st.integers(5, 9).map(lambda left: square(left=left))
 decisions = st.sampled_from([Decision.APPROVE, Decision.APPROVE, Decision.REJECT])
@@ -23,16 +31,31 @@ decisions = st.sampled_from([Decision.APPROVE, Decision.APPROVE, Decision.REJECT
 class AnyOrder(RuleBasedStateMachine):
     """Acts on one frame, and keeps its own account of what was accepted since the last work."""
 
-    def __init__(self, workspace, reviewers, approvals):
+    def __init__(self, workspace, reviewers, reached):
         super().__init__()
-        self.workspace, self.reviewers, self.approvals = workspace, reviewers, approvals
+        self.workspace, self.reviewers, self.reached = workspace, reviewers, reached
         (self.frame,) = (frame.id for frame in workspace.frames())
         self.names = {person.id: person.name for person in workspace.team()}
         self.handed, self.authors, self.verdicts = [], set(), []
         self.rejections, self.judged_revision, self.history = 0, None, []
+        self.drawn = set()
 
     def now(self):
         return self.workspace.frames()[0]
+
+    def purpose(self, assignment):
+        with self.workspace.reading() as database:
+            return database.scalar(select(assignments.c.purpose).filter_by(id=assignment))
+
+    def collect_tasks(self):
+        tasks = open_tasks(self.workspace)
+        self.handed += tasks
+        for task in tasks:
+            if self.purpose(task.assignment):
+                assert self.names[task.person_id] not in self.authors
+                assert (task.shown, task.base_revision, task.second) == (Annotation(), None, None)
+                assert not task.remarks and not task.settling
+        return tasks
 
     def record_verdict(self, name, tier, decision):
         self.verdicts.append((name, tier, decision))
@@ -42,8 +65,13 @@ class AnyOrder(RuleBasedStateMachine):
             self.verdicts = []
 
     def send(self, task, drawing, decision):
+        before, purpose = self.now(), self.purpose(task.assignment)
         receipt = answer(self.workspace, task, drawing, decision, "see the edge")
-        if receipt.outcome is not Outcome.ACCEPTED:
+        self.drawn.add(drawing or task.base)
+        if receipt.outcome is Outcome.ACCEPTED:
+            self.reached.add(purpose)
+        if receipt.outcome is not Outcome.ACCEPTED or purpose in ON_APPROVED:
+            assert self.now() == before
             return
         if task.tier is Tier.ANNOTATOR:
             self.authors.add(self.names[task.person_id])
@@ -55,14 +83,20 @@ class AnyOrder(RuleBasedStateMachine):
     def work_in_turn(self, drawing, decision, steps):
         for _ in range(steps):
             self.workspace.assign()
-            for task in open_tasks(self.workspace):
-                self.handed.append(task)
+            for task in self.collect_tasks():
                 self.send(task, drawing, decision)
 
     @rule(name=people)
     def hand_over(self, name):
         self.workspace.assign([self.frame], to=name)
-        self.handed += open_tasks(self.workspace)
+        self.collect_tasks()
+
+    @rule()
+    def calibrate(self):
+        before = self.now()
+        self.workspace.assign(calibration=True)
+        self.collect_tasks()
+        assert self.now() == before
 
     @rule(which=st.integers(0, 99), drawing=st.none() | drawings, decision=st.none() | decisions)
     def answer_any_assignment_ever_made(self, which, drawing, decision):
@@ -87,6 +121,14 @@ class AnyOrder(RuleBasedStateMachine):
     @rule()
     def take_what_is_aside(self):
         for kept in self.workspace.aside()[:1]:
+            with self.workspace.reading() as database:
+                asked = database.scalar(select(answers.c.assignment_id).filter_by(id=kept.id))
+            if self.purpose(asked) in ON_APPROVED:
+                before = self.now()
+                with suppress(ReviewError):
+                    self.workspace.resolve(kept.id, take=True)
+                assert self.now() == before
+                return
             self.workspace.resolve(kept.id, take=True)
             self.authors |= {kept.person} if kept.tier is Tier.ANNOTATOR else set()
             self.verdicts = []
@@ -100,7 +142,7 @@ class AnyOrder(RuleBasedStateMachine):
     def approval_has_every_reviewer(self):
         if self.now().state != "approved":
             return
-        self.approvals.append(self.frame)
+        self.reached.add("approval")
         assert list(dict.fromkeys(tier for _, tier, _ in self.verdicts)) == self.reviewers
         assert self.verdicts[-1][2] is Decision.APPROVE
         assert self.judged_revision == self.now().revision
@@ -113,24 +155,39 @@ class AnyOrder(RuleBasedStateMachine):
     @invariant()
     def history_only_grows(self):
         entries = self.workspace.log(self.frame).entries
-        kept = [e for e in entries if e.event in ("revision", "approve", "reject")]
+        kept = [e for e in entries if e.event in ("revision", "reading", "approve", "reject")]
         assert kept[: len(self.history)] == self.history
         self.history = kept
 
+    def teardown(self):
+        """Whatever came before, ordinary work finishes the frame, and every drawing is kept."""
+        self.work_in_turn(square(left=4), Decision.APPROVE, steps=5)
+        assert self.now().state == "approved"
+        self.approval_has_every_reviewer()
+        self.calibrate()
+        self.work_in_turn(square(left=3), None, steps=1)
+        with self.workspace.reading() as database:
+            rows = [*database.execute(select(revisions)), *database.execute(select(readings))]
+            aside = database.scalars(select(answers.c.content).where(answers.c.doubt != "")).all()
+        kept = [*(row._asdict() for row in rows), *(content["annotation"] for content in aside)]
+        assert self.drawn <= set(map(Annotation.from_json, kept))
+
 
 @pytest.mark.parametrize(
-    ("protocol", "reviewers"),
-    [("three-tier", [Tier.INTERMEDIATE, Tier.AUDITOR]), ("two-tier", [Tier.AUDITOR])],
+    "read_twice", [0, pytest.param(1, marks=pytest.mark.slow)], ids=["read once", "read twice"]
 )
-def test_no_order_of_actions_approves_without_the_reviewers(tmp_path, protocol, reviewers):
+@pytest.mark.parametrize("reviewers", [[Tier.INTERMEDIATE, Tier.AUDITOR], [Tier.AUDITOR]], ids=len)
+def test_no_order_of_actions_approves_without_the_reviewers(tmp_path, reviewers, read_twice):
     template = team_workspace(tmp_path, patients="a", frames=1)
-    template.add_person("everything1", list(Tier))
-    (template.root / "lapdata.toml").write_text(f'protocol = "{protocol}"')
-    numbers, approvals = count(), []
+    for name, roles in ROLES.items():
+        template.add_person(name, sorted(roles))
+    use_protocol(template, [Tier.ANNOTATOR, *reviewers], read_twice=read_twice)
+    numbers, reached = count(), set()
 
     def fresh():
         copy = shutil.copytree(template.root, tmp_path / f"copy{next(numbers)}")
-        return AnyOrder(Workspace.open(copy), reviewers, approvals)
+        return AnyOrder(Workspace.open(copy), reviewers, reached)
 
     run_state_machine_as_test(fresh, settings=settings(max_examples=10, stateful_step_count=16))
-    assert approvals, "no example reached an approval, so nothing was checked"
+    readings_due = {Purpose.FIRST, Purpose.SECOND} if read_twice else set()
+    assert reached == {None, "approval", Purpose.CALIBRATION, *readings_due}

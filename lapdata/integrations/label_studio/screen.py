@@ -20,6 +20,7 @@ from lapdata.domain.review import Tier
 from lapdata.domain.shapes import Annotation
 from lapdata.formats.label_studio_editing import IMAGE, to_regions
 from lapdata.formats.label_studio_regions import Entry
+from lapdata.integrations.label_studio.versions import IGNORE_COLOUR, version_figure
 
 MODEL_VERSION = "lapdata"
 
@@ -27,9 +28,10 @@ MODEL_VERSION = "lapdata"
 LABELS, VERDICT, FINDING, TAGS = "labels", "verdict", "finding", "tags"
 REASON, NOTE, TICKET = "comment", "note", "ticket"
 
-APPROVE, REJECT = "Approve", "Reject"
+APPROVE, REJECT, APPROVE_SECOND = "Approve", "Reject", "Approve B"
 DONE, NOTHING, UNUSABLE = "Done", "Nothing to label", "Unusable frame"
-_ANSWER_KEYS = {APPROVE: "a", REJECT: "x", DONE: "a", NOTHING: "n", UNUSABLE: "z"}
+_ANSWER_KEYS = {APPROVE: "a", REJECT: "x", APPROVE_SECOND: "shift+a"}
+_ANSWER_KEYS |= {DONE: "a", NOTHING: "n", UNUSABLE: "z"}
 
 # Not the keys above, nor Label Studio's own: B, E, H, K, M, O, P, R, U, V, W, Shift+1, Shift+2.
 _LETTERS = "qtydfgjlsc"
@@ -39,6 +41,10 @@ _NO_KEY = "f19"
 
 _HEADINGS = {Tier.ANNOTATOR: "Annotate", Tier.INTERMEDIATE: "Review", Tier.AUDITOR: "Audit"}
 _NO_GUIDELINES = "The team has not written any yet."
+_TWO_VERSIONS = (
+    "Two people drew this frame. A is in the editor: approve it, corrected if need be, or approve "
+    "B as it is. Point at a version below to enlarge it."
+)
 _WORD_JOINER = "\u2060"
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -51,7 +57,7 @@ class Neighbour:
 
 @dataclass(frozen=True, slots=True)
 class Screen:
-    """`shown` is None for a frame that nobody has drawn on."""
+    """`shown` is None for a frame that nobody has drawn on. `second` is another version of it."""
 
     key: str
     assignment: str
@@ -63,6 +69,7 @@ class Screen:
     shown: Annotation | None
     remarks: Sequence[str]
     neighbours: Sequence[Neighbour]
+    second: Annotation | None = None
 
 
 def literal(text: str) -> str:
@@ -100,14 +107,23 @@ def build_task(screen: Screen, classes: ClassSet, tags: Sequence[str]) -> dict[s
         if reviewing:
             result.append(_entry(FINDING, "choices", {"choices": [finding]}))
     offered = dict.fromkeys([*tags, *sorted(shown.tags)])
+    verdicts = [APPROVE, REJECT] if reviewing else [DONE, NOTHING, UNUSABLE]
+    figures = [*map(_figure, screen.neighbours)]
+    if screen.second:
+        picture = screen.url, screen.width, screen.height, classes
+        versions = {"A": shown, "B": screen.second}
+        figures[:0] = [version_figure(*version, *picture) for version in versions.items()]
+        verdicts.insert(1, APPROVE_SECOND)
+        remarks.insert(0, _TWO_VERSIONS)
+        offered |= dict.fromkeys(sorted(screen.second.tags))
     data = {
         "key": screen.key,
         "image": screen.url,
         "heading": f"{_HEADINGS[screen.tier]} · {screen.frame[:8]}",
         "history": "\n".join(remarks),
-        "context": "".join(map(_figure, screen.neighbours)),
+        "context": "".join(figures),
         "classes": _labels(classes),
-        "verdicts": _choices([APPROVE, REJECT] if reviewing else [DONE, NOTHING, UNUSABLE]),
+        "verdicts": _choices(verdicts),
         "findings": _choices([NOTHING, UNUSABLE] if reviewing else []),
         "tags": [{"value": literal(tag), "hotkey": _NO_KEY} for tag in offered],
     }
@@ -135,7 +151,7 @@ def _with_shared_labels(region: Entry) -> list[Entry]:
 def _labels(classes: ClassSet) -> list[dict[str, str]]:
     keys = chain(_CLASS_KEYS, repeat(_NO_KEY))
     rows = [(item.id, item.colour, next(keys)) for item in classes.foreground]
-    rows += [(IGNORE, "#9e9e9e", "i"), (BACKGROUND, "#37474f", "0")]
+    rows += [(IGNORE, IGNORE_COLOUR, "i"), (BACKGROUND, "#37474f", "0")]
     return [
         {"value": literal(classes.name_of(class_id)), "background": colour, "hotkey": key}
         for class_id, colour, key in rows

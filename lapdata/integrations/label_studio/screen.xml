@@ -18,11 +18,21 @@
     .lapdata figure { margin: 6px 0 }
     .lapdata figure img { width: 100% }
     .lapdata figcaption { font-size: 13px }
+    .lapdata .version div { position: relative }
+    .lapdata .version div div, .lapdata .version svg { position: absolute; inset: 0; width: 100%;
+                                                       height: 100% }
+    .lapdata .version img { height: 100%; object-fit: contain }
+    .lapdata .version path { fill: currentColor; fill-opacity: 0.2; fill-rule: evenodd;
+                             stroke: currentColor; stroke-width: 2; stroke-linecap: round;
+                             vector-effect: non-scaling-stroke }
+    .lapdata .version:hover div div { position: fixed; inset: 8vh auto auto 1vw; width: 58vw;
+                                      height: 84vh; z-index: 999; background: #000;
+                                      pointer-events: none }
     .lapdata .guidelines h4 { font-size: 14px; font-weight: 400; line-height: 1.4;
                               white-space: pre-wrap }
     @media (max-height: 850px) {
-      .lapdata .context .lsf-richtext__container { display: flex; gap: 4px }
-      .lapdata figure { width: 50% }
+      .lapdata .context .lsf-richtext__container { display: flex; flex-wrap: wrap; gap: 0 4px }
+      .lapdata figure { width: calc(50% - 2px) }
     }
   </Style>
   <View style="flex: 1; min-width: 0">

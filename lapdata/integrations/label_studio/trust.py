@@ -22,6 +22,7 @@ from lapdata.integrations.label_studio import screen
 TICKED_BEFOREHAND = "the answer was ticked beforehand"
 _BARE = "the earlier work was not on the screen"
 _CONTRADICTION = f'it has shapes, but "{screen.NOTHING}" is ticked'
+_TWO_MINDS = f'version A was changed, but "{screen.APPROVE_SECOND}" is ticked'
 _SILENT = f'it has no shapes, and "{screen.NOTHING}" is not ticked'
 
 _SENT_REGION = re.compile(r"([0-9a-f]{16})_\d+_\d+")
@@ -39,6 +40,7 @@ class Sent:
     width: int
     height: int
     classes: ClassSet
+    second: Annotation | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +100,12 @@ def read_result(result: object, sent: Sent) -> Reading:
         if screen.NOTHING in ticked and shapes == sent.shown.shapes:
             annotation = replace(annotation, shapes=())  # They dismiss what was offered.
         return replace(reading, annotation=annotation, doubt=_doubt_of_drawing(annotation, ticked))
+    if sent.second and verdicts == [screen.APPROVE_SECOND]:
+        if sent.assignment not in assignments_in(entries):
+            return replace(reading, doubt=_BARE)
+        if annotation != sent.shown:
+            return replace(reading, doubt=_TWO_MINDS)
+        return replace(reading, annotation=sent.second, decision=Decision.APPROVE)
     if len(verdicts) != 1 or verdicts[0] not in _DECISIONS:
         return replace(reading, doubt="it has no verdict, or more than one")
     if _DECISIONS[verdicts[0]] is Decision.APPROVE:

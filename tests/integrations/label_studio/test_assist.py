@@ -144,7 +144,7 @@ def test_clicks_become_the_annotators_own_polygons(assisted, browser):
     expect(toggle).not_to_be_checked()
     page.keyboard.press("a")
     page.keyboard.press("Enter")
-    expect(page.locator(".assist")).to_contain_text("kept for judging models", timeout=60_000)
+    expect(page.locator(".assist")).to_contain_text("kept for measuring", timeout=60_000)
     expect(toggle).to_be_disabled()
     wait_until(lambda: assisted.state(frame) == "in_review", 60)
     assert (assisted.state(held_out), assisted.doubts()) == ("annotating", [])
