@@ -111,8 +111,10 @@ def build_task(screen: Screen, classes: ClassSet, tags: Sequence[str]) -> dict[s
     figures = [*map(_figure, screen.neighbours)]
     if screen.second:
         picture = screen.url, screen.width, screen.height, classes
-        versions = {"A": shown, "B": screen.second}
-        figures[:0] = [version_figure(*version, *picture) for version in versions.items()]
+        figures[:0] = [
+            version_figure("A", "It is in the editor.", shown, *picture),
+            version_figure("B", "Shift+A approves it.", screen.second, *picture),
+        ]
         verdicts.insert(1, APPROVE_SECOND)
         remarks.insert(0, _TWO_VERSIONS)
         offered |= dict.fromkeys(sorted(screen.second.tags))

@@ -1,9 +1,10 @@
 <View className="lapdata">
   <Style>
-    .lapdata { display: flex; gap: 12px; align-items: flex-start }
+    .lapdata { display: flex; gap: 12px; align-items: flex-start;
+               --side: clamp(260px, 21vw, 380px) }
     .lapdata .lsf-labels { margin: 0 0 4px }
     .lapdata .konvajs-content canvas[style*="opacity"] { opacity: 0.35 !important }
-    .lapdata .side { width: clamp(260px, 21vw, 380px); flex: none; overflow-wrap: anywhere;
+    .lapdata .side { width: var(--side); flex: none; overflow-wrap: anywhere;
                      max-height: calc(100vh - 130px); overflow: hidden auto }
     .lapdata .side h4 { margin: 0 !important }
     .lapdata .lsf-choices { margin: 6px 0 }
@@ -25,9 +26,12 @@
     .lapdata .version path { fill: currentColor; fill-opacity: 0.2; fill-rule: evenodd;
                              stroke: currentColor; stroke-width: 2; stroke-linecap: round;
                              vector-effect: non-scaling-stroke }
-    .lapdata .version:hover div div { position: fixed; inset: 8vh auto auto 1vw; width: 58vw;
-                                      height: 84vh; z-index: 999; background: #000;
-                                      pointer-events: none }
+    .lapdata:has(.version:hover) { contain: layout }
+    .lapdata .version:hover div div { position: fixed; width: calc(100% - var(--side) - 12px);
+                                      z-index: 999; background: #000; pointer-events: none }
+    .lapdata .version span { display: none; position: absolute; top: 0; left: 0; padding: 4px 10px;
+                             font-size: 20px; color: #1b1b1b; background: #fff3c4 }
+    .lapdata .version:hover span { display: block }
     .lapdata .guidelines h4 { font-size: 14px; font-weight: 400; line-height: 1.4;
                               white-space: pre-wrap }
     @media (max-height: 850px) {

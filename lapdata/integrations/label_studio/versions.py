@@ -15,9 +15,12 @@ IGNORE_COLOUR = "#9e9e9e"
 
 
 def version_figure(
-    title: str, version: Annotation, url: str, width: int, height: int, classes: ClassSet
+    title: str, hint: str, version: Annotation, url: str, width: int, height: int, classes: ClassSet
 ) -> str:
-    """HTML: the frame under the outlines of this version's mask. Its caption names the classes."""
+    """HTML: the frame under the outlines of this version's mask. Its caption names the classes.
+
+    The `hint` is shown while it is enlarged, and so covers the editor.
+    """
     mask = rasterise(version.shapes, width, height)
     colours = {item.id: item.colour for item in classes} | {IGNORE: IGNORE_COLOUR}
     drawn = [class_id for class_id in class_areas(mask) if class_id != BACKGROUND]
@@ -30,6 +33,7 @@ def version_figure(
     view = (
         f'<img src="{html.escape(url)}" alt=""/>'
         f'<svg viewBox="-0.5 -0.5 {width} {height}">{"".join(paths)}</svg>'
+        f"<span>Version {title}. {hint}</span>"
     )
     return (
         f'<figure class="version"><div style="aspect-ratio: {width} / {height}"><div>{view}</div>'
