@@ -40,16 +40,8 @@ def forward(
     return _ungrouped(out, u), _ungrouped(starts, u)
 
 
-def backward(
-    grad: Tensor,
-    starts: Tensor,
-    u: Tensor,
-    delta: Tensor,
-    a: Tensor,
-    b: Tensor,
-    c: Tensor,
-    d: Tensor,
-) -> Gradients:
+def backward(grad: Tensor, starts: Tensor, *inputs: Tensor) -> Gradients:
+    u, delta, a, b, c, d = inputs
     grads, states, us, deltas, rates, ds = map(_grouped, (grad, starts, u, delta, a.T, d))
     bs, cs, shares = _floats(b), _floats(c), _Shares(us)
     d_u, d_delta = np.empty_like(us), np.empty_like(us)
@@ -58,9 +50,9 @@ def backward(
     d_b, d_c = np.zeros((2, shares.parts, *bs.shape), np.float32)
 
     def scan(i: int, part: int, first: int, end: int) -> None:
-        inputs = grads[i], states[i], us[i], deltas[i], rates, bs[i], cs[i], ds
-        outputs = d_u[i], d_delta[i], d_rates[i], d_b[part, i], d_c[part, i], d_d[i]
-        cpu_kernels.backward(first, end, *inputs, *outputs)
+        read = grads[i], states[i], us[i], deltas[i], rates, bs[i], cs[i], ds
+        written = d_u[i], d_delta[i], d_rates[i], d_b[part, i], d_c[part, i], d_d[i]
+        cpu_kernels.backward(first, end, *read, *written)
 
     shares.run(scan)
     return (

@@ -51,6 +51,12 @@ def _compiled(function: Callable[..., None]) -> Any:
 
 
 @njit(inline="always")
+def _unsigned(row: int, column: int) -> Any:
+    """An index that Numba need not test for counting from the end."""
+    return np.uint64(row), np.uint64(column)
+
+
+@njit(inline="always")
 def _decay(exponent: Any) -> Any:
     """2^exponent as scale × (1 + rest), for exponents up to 127. At -127 and below, scale is 0.
 
@@ -92,9 +98,9 @@ def forward(
                 for n in range(states):
                     scale, rest = _decay(step * load(own_rates, n))
                     h = load(state, (own, n))
-                    h = scale * (h + rest * h) + drive * b[t, n]
+                    h = scale * (h + rest * h) + drive * b[_unsigned(t, n)]
                     store(state, (own, n), h)
-                    output = output + h * c[t, n]
+                    output = output + h * c[_unsigned(t, n)]
                 store(out, (t, group), output)
 
 
@@ -120,9 +126,10 @@ def backward(
     """Writes d_u and d_delta, and adds to the other gradients."""
     length, states = b.shape
     adjoints = np.zeros((end_group - first_group, states, LANES), np.float32)
-    # One chunk of one group, for one state at a time, about fills the first cache.
+    # One chunk of one group, for one state at a time, about fills the first cache. The spare rows
+    # keep these from lying exactly 4 KiB apart, where loads wait for unrelated stores.
     steps, drives, grads, scales, rests, kept, d_drives, d_steps = np.empty(
-        (8, CHUNK, LANES), np.float32
+        (8, CHUNK + 4, LANES), np.float32
     )
     for chunk in range(len(starts) - 1, -1, -1):
         first = chunk * CHUNK
@@ -151,14 +158,14 @@ def backward(
                 for t in range(count):
                     h = load(scales, t) * (h + load(rests, t) * h)
                     store(kept, t, h)
-                    h = h + load(drives, t) * b[first + t, n]
-                    d_c[first + t, n] += total(h * load(grads, t))
+                    h = h + load(drives, t) * b[_unsigned(first + t, n)]
+                    d_c[_unsigned(first + t, n)] += total(h * load(grads, t))
 
                 adjoint, d_rate = load(adjoints, (group - first_group, n)), spread(0.0)
                 for t in range(count - 1, -1, -1):
-                    adjoint = adjoint + load(grads, t) * c[first + t, n]
-                    d_b[first + t, n] += total(adjoint * load(drives, t))
-                    store(d_drives, t, load(d_drives, t) + adjoint * b[first + t, n])
+                    adjoint = adjoint + load(grads, t) * c[_unsigned(first + t, n)]
+                    d_b[_unsigned(first + t, n)] += total(adjoint * load(drives, t))
+                    store(d_drives, t, load(d_drives, t) + adjoint * b[_unsigned(first + t, n)])
                     d_exponent = adjoint * load(kept, t)
                     store(d_steps, t, load(d_steps, t) + d_exponent * rate)
                     d_rate = d_rate + d_exponent * load(steps, t)

@@ -19,7 +19,7 @@ def forward(
 ) -> tuple[Tensor, Tensor]:
     u, delta, rates, b, c, d = (x.contiguous() for x in (u, delta, a.T, b, c, d))
     out, states = torch.empty_like(u), len(rates)
-    with torch.cuda.device_of(u):
+    with torch.cuda.device(u.get_device()):
         starts = _entering(u, delta, rates, b, backward=False)
         cuda_kernels.forward[_grid(starts)](
             *(u, delta, rates, b, c, d, starts, out, *u.shape[1:], states),
@@ -31,22 +31,14 @@ def forward(
     return out, starts
 
 
-def backward(
-    grad: Tensor,
-    starts: Tensor,
-    u: Tensor,
-    delta: Tensor,
-    a: Tensor,
-    b: Tensor,
-    c: Tensor,
-    d: Tensor,
-) -> Gradients:
+def backward(grad: Tensor, starts: Tensor, *inputs: Tensor) -> Gradients:
+    u, delta, a, b, c, d = inputs
     grad, u, delta, rates, b, c, d = (x.contiguous() for x in (grad, u, delta, a.T, b, c, d))
     (chunks, blocks), (batch, length, channels) = _grid(starts), u.shape
     d_u, d_delta, d_rates = map(torch.empty_like, (u, delta, starts))
     d_b, d_c = (starts.new_empty(batch, length, blocks, len(rates)) for _ in range(2))
     d_d = starts.new_empty(chunks, channels)
-    with torch.cuda.device_of(u):
+    with torch.cuda.device(u.get_device()):
         ends = _entering(grad, delta, rates, c, backward=True)
         cuda_kernels.backward[chunks, blocks](
             *(grad, starts, ends, u, delta, rates, b, c, d),

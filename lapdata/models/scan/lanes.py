@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types.containers import BaseTuple
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 32
@@ -36,7 +37,7 @@ _lanes = Lanes("lanes")
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, values[0])
-    several = isinstance(index_type, types.BaseTuple)
+    several = isinstance(index_type, BaseTuple)
     index = cgutils.unpack_tuple(builder, values[1]) if several else [values[1]]
     first = cgutils.get_item_pointer(
         context, builder, array_type, array, [*index, index[0].type(0)]

@@ -92,11 +92,12 @@ def _empty_gradients(grad: Tensor, starts: Tensor, *inputs: Tensor) -> tuple[Ten
 
 def _remember(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
     ctx.save_for_backward(output[1], *inputs)
 
 
-def _differentiate(ctx: Any, grad: Tensor, _: Tensor) -> Any:
-    return _scan_backward(grad, *ctx.saved_tensors)
+def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> Any:
+    return (None,) * 6 if grad is None else _scan_backward(grad, *ctx.saved_tensors)
 
 
 _scan.register_autograd(_differentiate, setup_context=_remember)

@@ -34,16 +34,8 @@ def forward(
     return _by_token(outputs, u) + d.to(precision) * u, starts
 
 
-def backward(
-    grad: Tensor,
-    starts: Tensor,
-    u: Tensor,
-    delta: Tensor,
-    a: Tensor,
-    b: Tensor,
-    c: Tensor,
-    d: Tensor,
-) -> Gradients:
+def backward(grad: Tensor, starts: Tensor, *inputs: Tensor) -> Gradients:
+    u, delta, a, b, c, d = inputs
     grad, rates = grad.to(starts.dtype), a.T.to(starts.dtype).contiguous()
     grads, deltas, bs, cs = (_by_step(x.to(starts.dtype)) for x in (grad, delta, b, c))
     drives = deltas * _by_step(u)

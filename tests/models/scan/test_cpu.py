@@ -1,6 +1,10 @@
 import multiprocessing
+import shutil
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,3 +73,29 @@ def test_it_runs_after_a_fork(threads):
     expected = scanned()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert np.array_equal(pool.apply_async(scanned).get(60), expected)
+
+
+@pytest.mark.slow
+def test_the_cache_of_an_installation_that_cannot_be_written(tmp_path, monkeypatch):
+    # A file in a folder's place stops root too.
+    for name in ("cpu_kernels.py", "lanes.py"):
+        shutil.copy(Path(cpu.__file__).with_name(name), tmp_path)
+    (blocked := tmp_path / "__pycache__").touch()
+    monkeypatch.setattr("numba.config.CACHE_DIR", "")
+
+    def loads_from_cache(home):
+        monkeypatch.setenv("HOME", str(home))
+        monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+        spec = spec_from_file_location("installed_kernels", tmp_path / "cpu_kernels.py")
+        monkeypatch.setitem(sys.modules, spec.name, kernels := module_from_spec(spec))
+        spec.loader.exec_module(kernels)
+        monkeypatch.setattr(cpu, "cpu_kernels", kernels)
+        assert np.array_equal(scanned(), expected)
+        return bool(kernels.forward.stats.cache_hits)
+
+    expected = scanned()
+    assert not loads_from_cache(tmp_path / "home")
+    assert loads_from_cache(tmp_path / "home")
+    assert not loads_from_cache(blocked)
+    (tmp_path / "lanes.py").write_text("# another release")
+    assert not loads_from_cache(tmp_path / "home")
