@@ -1,13 +1,13 @@
 """COCO export. Regions are RLE made from the mask, so they hold exactly its pixels."""
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import cv2
 import numpy as np
 from pycocotools import mask as coco_mask
+from pydantic_core import to_json
 
 from lapdata.domain.arrays import Mask
 from lapdata.domain.classes import BACKGROUND, IGNORE, LabelClass
@@ -51,39 +51,42 @@ def coco_regions(mask: Mask) -> list[CocoRegion]:
     return regions
 
 
-def encode_coco(classes: Sequence[LabelClass], images: Iterable[CocoImage]) -> bytes:
-    """Category ids are class ids. COCO has no ignore, so that goes under an image's own key."""
-    records: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
+def encode_coco(classes: Sequence[LabelClass], images: Iterable[CocoImage]) -> Iterator[bytes]:
+    """The file in pieces. Category ids are class ids.
+
+    COCO has no ignore, so that goes under an image's own key.
+    """
+    categories = [
+        {"id": item.id, "name": item.name, "supercategory": ""}
+        for item in classes
+        if item.id != BACKGROUND
+    ]
+    yield b'{"info":{"description":"Exported by lapdata"},"licenses":[],"categories":'
+    yield _json(categories) + b',"annotations":['
+    records, annotation_id = [], 0
     for image_id, image in enumerate(images, 1):
         size = {"width": image.width, "height": image.height}
-        records.append({**image.extra, "id": image_id, "file_name": image.file_name, **size})
+        record = {**image.extra, "id": image_id, "file_name": image.file_name, **size}
         for region in image.regions:
             rle = {"size": [image.height, image.width], "counts": region.counts}
             if region.class_id == IGNORE:
-                records[-1]["ignore"] = rle
+                record["ignore"] = rle
                 continue
-            annotations.append(
-                {
-                    "id": len(annotations) + 1,
-                    "image_id": image_id,
-                    "category_id": region.class_id,
-                    "segmentation": rle,
-                    "area": region.area,
-                    "bbox": region.bbox,
-                    "iscrowd": 0,
-                }
-            )
-    document = {
-        "info": {"description": "Exported by lapdata"},
-        "licenses": [],
-        "categories": [
-            {"id": item.id, "name": item.name, "supercategory": ""}
-            for item in classes
-            if item.id != BACKGROUND
-        ],
-        "images": records,
-        "annotations": annotations,
-    }
+            annotation_id += 1
+            annotation = {
+                "id": annotation_id,
+                "image_id": image_id,
+                "category_id": region.class_id,
+                "segmentation": rle,
+                "area": region.area,
+                "bbox": region.bbox,
+                "iscrowd": 0,
+            }
+            yield b"," * (annotation_id > 1) + _json(annotation)
+        records.append(_json(record))
+    yield b'],"images":[' + b",".join(records) + b"]}"
+
+
+def _json(value: object) -> bytes:
     # ASCII, since pycocotools opens the file in the system's code page.
-    return json.dumps(document, separators=(",", ":")).encode("ascii")
+    return to_json(value, ensure_ascii=True)

@@ -3,11 +3,13 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence, Set
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from lapdata.domain.errors import UsageError
+
+_MOST_SYNCED_SINGLY = 500
 
 
 def write_whole(path: Path, content: bytes, *, sync: bool = True, mode: int = 0o666) -> None:
@@ -40,9 +42,23 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def sync_files(paths: Collection[Path | str]) -> None:
+    """Put written files on the disk: many of them in one go, where the system can."""
+    if len(paths) > _MOST_SYNCED_SINGLY and hasattr(os, "sync"):
+        return os.sync()
+    for path in paths:
+        with Path(path).open("r+b") as file:
+            os.fsync(file.fileno())
+    return None
+
+
 @contextmanager
-def staged_folder(folder: Path) -> Iterator[Path]:
-    """A folder to fill, which takes the place of `folder`, and all in it, if the block succeeds."""
+def staged_folder(folder: Path, keep: Set[str] = frozenset()) -> Iterator[Path]:
+    """A folder to fill, which takes the place of `folder`, and all in it, if the block succeeds.
+
+    The files of `folder` that `keep` names by then, by their paths from it, are carried over at
+    no cost. At any moment `folder` is the old one, the new one, or not there.
+    """
     folder = folder.resolve()
     if Path.cwd().is_relative_to(folder):
         raise UsageError(f"{folder} is the current folder or holds it; name a new folder")
@@ -51,15 +67,42 @@ def staged_folder(folder: Path) -> Iterator[Path]:
     # side by side hold a lock.
     scratch = folder.with_name(f".{folder.name}.lapdata-partial")
     shutil.rmtree(scratch, ignore_errors=True)
-    staging = scratch / "new"
+    staging, old = scratch / "new", scratch / "old"
     staging.mkdir(parents=True)
     try:
         yield staging
         for inner, _, _ in os.walk(staging):
             sync_folder(Path(inner))
-        if folder.exists():
-            folder.rename(scratch / "old")
-        staging.rename(folder)
-        sync_folder(folder.parent)
+        moves = [(folder, old)] if folder.exists() else []
+        stale, fresh = _differences(folder, staging, keep)
+        moves += [(old / name, scratch / str(number)) for number, name in enumerate(stale)]
+        moves += [(staging / name, old / name) for name in fresh]
+        _rename_all([*moves, (old if keep else staging, folder)])
+        for changed in {folder.parent} | {(folder / name).parent for name in (*stale, *fresh)}:
+            sync_folder(changed)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _differences(folder: Path, staging: Path, keep: Set[str]) -> tuple[list[str], list[str]]:
+    """What must leave `folder`, and what must come in, around the files that stay."""
+    holding: set[str] = set()
+    for name in keep:
+        while name and (name := name.rpartition("/")[0]) not in holding:
+            holding.add(name)
+
+    def beside(root: Path) -> list[str]:
+        inner = (name for name in holding if (root / name).is_dir())
+        names = (f"{at}/{name}".lstrip("/") for at in inner for name in os.listdir(root / at))  # noqa: PTH208
+        return [name for name in names if name not in keep and name not in holding]
+
+    return beside(folder), beside(staging)
+
+
+def _rename_all(moves: Sequence[tuple[Path, Path]]) -> None:
+    """All of them, or after an error none."""
+    with ExitStack() as undo:
+        for source, target in moves:
+            source.rename(target)
+            undo.callback(target.rename, source)
+        undo.pop_all()

@@ -1,46 +1,59 @@
 """`export`: approved frames as a data set, recorded as a release."""
 
 import json
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, select
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy import func, select
 
-from lapdata.domain.errors import LapdataError, UsageError
+from lapdata.domain.clips import CLIP_FRAMES
+from lapdata.domain.errors import LapdataError, SplitError, UsageError
 from lapdata.domain.merging import Merge
 from lapdata.domain.patients import USABLE_SIDES, Side
 from lapdata.domain.progress import Progress, no_progress
+from lapdata.domain.releases import (
+    MANIFEST_FILE,
+    RELEASE_FILE,
+    Member,
+    Rendering,
+    Shown,
+    centre_label,
+)
 from lapdata.domain.review import State
-from lapdata.store.gate import PASSES_GATE
-from lapdata.store.store import Store, now
-from lapdata.store.tables import AnyRow, frames, patients, release_revisions, releases, revisions
-from lapdata.system.durable import staged_folder, write_whole
-from lapdata.workflows.examples import approved_frames
-from lapdata.workflows.export_files import FORMATS, Layout, write_files
+from lapdata.formats import nnunet
+from lapdata.formats.croissant import CROISSANT_FILE, encode_croissant
+from lapdata.formats.datasheet import DATASHEET_FILE, Facts, encode_datasheet
+from lapdata.store.gate import NOT_HELD
+from lapdata.store.releases import MEMBER_COLUMNS, listed
+from lapdata.store.store import Store
+from lapdata.store.tables import frames, patients, revisions
+from lapdata.workflows.clips import admitted_clips, usual_spacing
+from lapdata.workflows.examples import REVISED_FRAMES, admit_approved, approved_frames
+from lapdata.workflows.export_facts import count_facts
+from lapdata.workflows.export_files import Seal, free_folder, write_release
+from lapdata.workflows.export_folder import release_in, replaceable_export
+from lapdata.workflows.export_layout import FORMATS, SPLITS, Layout
 from lapdata.workflows.splitting import fix_split
 
-RELEASE_FILE = "release.json"
-SPLITS = ("by-patient", "none")
+_LONGEST_CLIP = 99
+_MARKS = {
+    "from_proposal": REVISED_FRAMES.selected_columns.from_proposal,
+    "by_model": frames.c.chosen_by == "model",
+    "unscreened": frames.c.sight.is_(None),
+    "blacked": frames.c.blackout != "",
+}
 
 
 @dataclass(frozen=True, slots=True)
-class ExportResult:
-    """`frames` and `patients` are by side, `review` by what the approval rests on, and `left_out`
-    by cause. `partly_known` frames have 255 for background: a class was not looked for in them."""
+class ExportResult(Facts):
+    """`centre_names` says which centre each label stands for. The export itself does not."""
 
     release: str
     folder: Path
-    frames: dict[str, int]
-    patients: dict[str, int]
-    review: dict[str, int]
-    left_out: dict[str, int]
-    partly_known: int
+    centre_names: dict[str, str]
 
 
 def export(
@@ -51,6 +64,8 @@ def export(
     format: str | Sequence[str] = "masks",
     merge: Sequence[str] = (),
     only: Sequence[str] = (),
+    clip_frames: int = CLIP_FRAMES,
+    clip_spacing_s: float | None = None,
     progress: Progress = no_progress,
 ) -> ExportResult:
     """Write the approved frames to `out` (default: `exports/N`), whole or not at all.
@@ -59,54 +74,162 @@ def export(
     ever replaced is an unchanged export of this workspace.
     """
     formats = sorted({format} if isinstance(format, str) else set(format))
-    for option, given, known in (("split", [split], SPLITS), ("format", formats, FORMATS)):
-        if not given or not set(given) <= set(known):
-            raise UsageError(f"--{option} is one of: {', '.join(known)}")
+    _check_options(split, formats, clip_frames, clip_spacing_s)
     with store.lock("export"):
-        folder = _free_folder(store) if out is None else Path(out)
-        _require_replaceable(store, folder)
+        folder = free_folder(store) if out is None else Path(out)
+        old = replaceable_export(store, folder)
         classes = store.classes()
         merged = Merge.parse(merge, classes)
         kept = {int(merged.table[classes.resolve(name)]) for name in only}
-        rows, left_out = _choose(store, split)
-        layout = Layout.of(rows, merged, kept, formats, by_side=split != "none")
-        options = {
-            "split": split,
-            "formats": formats,
-            "merge": list(merge),
-            "classes": [{"id": c.id, "name": c.name, "colour": c.colour} for c in layout.classes],
-        }
-        review = Counter(row.review["basis"] for row in rows)
-        with staged_folder(folder) as staging:
-            checksums = write_files(store, rows, layout, staging, progress)
-            release = sha256(json.dumps([options, checksums]).encode()).hexdigest()[:12]
-            summary = {"release": release, **options, "review": review, "left_out": left_out}
-            text = json.dumps(summary, indent=1, ensure_ascii=False)
-            write_whole(staging / RELEASE_FILE, text.encode())
-            _require_replaceable(store, folder)
-            # Recorded first: a release that is out must be known when a leak turns up.
-            _record(store, release, options, checksums, rows, layout)
-    sides = Counter(layout.side(row) for row in rows)
-    people = Counter(side for side, _ in {(layout.side(row), row.pseudonym) for row in rows})
-    partly = sum(bool(layout.unknown(row)) for row in rows)
-    return ExportResult(release, folder, dict(sides), dict(people), dict(review), left_out, partly)
+        admit_approved(store, progress)
+        if split != "none":
+            _fix_split(store, split, progress)
+        members, marks, centre_names = _approved_members(store, by_side=split != "none")
+        choices = {"split": split, "formats": formats, "merge": list(merge)}
+        searches = {member.looked_for for member in members}
+        layout = Layout.of(choices | {"groups": merged.to_json()}, classes, kept, searches)
+        left_out = {}
+        if "yolo" in formats:
+            members, left_out["partly known"] = _wholly_known(layout, members)
+        if "clips" in formats:
+            members = _with_clips(store, members, clip_frames, clip_spacing_s, progress)
+        if not members:
+            raise _nothing_approved()
+        if "nnunet" in formats:
+            _require_folds(members)
+        left_out = _left_out(store) | left_out
+        marked = {mark: [m for m in members if m.frame in ids] for mark, ids in marks.items()}
+        counted: list[Facts] = []
+
+        def sealer(renderings: Mapping[int, Rendering], checksums: Mapping[str, str]) -> Seal:
+            counted.append(count_facts(layout, members, renderings, marked, left_out))
+            nameless = _documents("", layout, counted[0], checksums)
+            release = sha256(json.dumps([checksums, nameless]).encode()).hexdigest()[:12]
+            return Seal(release, _documents(release, layout, counted[0], checksums))
+
+        release = write_release(store, layout, members, folder, old, sealer, progress)
+    facts: dict[str, Any] = {name: getattr(counted[0], name) for name in Facts.__match_args__}
+    return ExportResult(**facts, release=release, folder=folder, centre_names=centre_names)
 
 
-def _choose(store: Store, split: str) -> tuple[Sequence[AnyRow], dict[str, int]]:
-    """The frames to export, and how many approved ones are left out for each cause."""
-    included: ColumnElement[bool] = patients.c.side.in_(USABLE_SIDES)
-    if split == "none":
-        included |= patients.c.side.is_(None)
-    else:
-        # An export that cannot happen must not fix the split.
-        with store.reading() as connection:
-            if connection.execute(approved_frames().limit(1)).first() is None:
-                raise _nothing_approved()
-        fix_split(store)
+def is_export(store: Store, folder: Path) -> bool:
+    return release_in(store, folder) is not None
+
+
+def _check_options(
+    split: str, formats: Sequence[str], clip_frames: int, clip_spacing_s: float | None
+) -> None:
+    for option, given, known in (("split", [split], SPLITS), ("format", formats, FORMATS)):
+        if not given or not set(given) <= set(known):
+            raise UsageError(f"--{option} is one of: {', '.join(known)}")
+    if "nnunet" in formats and split == "none":
+        raise UsageError("--format nnunet needs a split: with none, nnU-Net would split by frame")
+    if clip_frames not in range(3, _LONGEST_CLIP + 1, 2):
+        raise UsageError(f"--clip-frames is an odd number from 3 to {_LONGEST_CLIP}")
+    if clip_spacing_s is not None and not 0 < clip_spacing_s < float("inf"):
+        raise UsageError("--clip-spacing is a number of seconds above 0")
+
+
+def _fix_split(store: Store, split: str, progress: Progress) -> None:
+    # An export that cannot happen must not fix the split.
+    any_approved = approved_frames().order_by(None).limit(1)
+    external = patients.c.side == Side.EXTERNAL
+    with store.reading() as connection:
+        if connection.execute(any_approved).first() is None:
+            raise _nothing_approved()
+        if split == "by-centre" and not connection.execute(any_approved.where(external)).first():
+            raise UsageError(
+                "--split by-centre needs approved frames of a centre that is held out; hold one "
+                "out with `lapdata split --external CENTRE`"
+            )
+    fix_split(store)
+
+
+def _approved_members(
+    store: Store, *, by_side: bool
+) -> tuple[list[Member], dict[str, set[str]], dict[str, str]]:
+    """The frames to export, the ids of those with each of `_MARKS`, and the centres by label."""
+    query = approved_frames().with_only_columns(
+        *frames.c["id", "revision_id", "patient_id", "time_s", "image", "sha256"],
+        func.json_extract(frames.c.review, "$.basis"),
+        *MEMBER_COLUMNS,
+        *_MARKS.values(),
+    )
+    query = query.where(patients.c.side.in_(USABLE_SIDES) | patients.c.side.is_(None))
+    with store.reading() as connection:
+        people = connection.execute(select(patients).order_by(patients.c.id)).all()
+        rows = connection.execute(query).all()
+    centres = {row.centre_key: row.centre for row in people if row.centre_key}
+    numbers = {key: number for number, key in enumerate(centres, 1)}
+    placed = {
+        row.id: (
+            row.pseudonym,
+            row.side if by_side else None,
+            numbers.get(row.centre_key),
+            row.fold if by_side and row.side in (Side.TRAIN, Side.VAL) else None,
+        )
+        for row in people
+        if row.side or not by_side  # Somebody may have come in since the split was fixed.
+    }
+    members = []
+    for row in rows:
+        frame, revision, patient, time_s, image, checksum, *rest, looked_for, tags = row[:11]
+        if patient in placed:
+            own = (Shown(frame, checksum, image[image.rindex(".") :]),)
+            fields = (frame, revision, *placed[patient], time_s, *rest)
+            members.append(Member._make((*fields, listed(looked_for), listed(tags), own)))
+    if not members:
+        raise _nothing_approved()
+    marks = {mark: {row[0] for row in rows if row[at]} for at, mark in enumerate(_MARKS, 11)}
+    return members, marks, {centre_label(numbers[key]): name for key, name in centres.items()}
+
+
+def _wholly_known(layout: Layout, members: Sequence[Member]) -> tuple[list[Member], int]:
+    """YOLO cannot say that a class is unknown, so such frames stay behind. Counts them too."""
+    known = [member for member in members if not layout.unknown(member.looked_for)]
+    if not known:
+        raise UsageError(
+            "YOLO cannot say that nobody looked for a class, and that is so of some class in "
+            "every frame; name the classes to export with --only"
+        )
+    return known, len(members) - len(known)
+
+
+def _with_clips(
+    store: Store,
+    members: Sequence[Member],
+    length: int,
+    spacing_s: float | None,
+    progress: Progress,
+) -> list[Member]:
+    ids = [member.frame for member in members]
+    clips = admitted_clips(store, ids, spacing_s or usual_spacing(store, ids), length, progress)
+
+    def pictures(member: Member) -> tuple[Shown, ...]:
+        start = member.time_s or 0.0
+        return tuple(
+            Shown(one.frame, one.checksum, one.image.suffix, round((one.time_s or 0.0) - start, 6))
+            for one in clips[member.frame]
+        )
+
+    # Screening a neighbour can hold the labelled frame itself.
+    return [one._replace(pictures=pictures(one)) for one in members if one.frame in clips]
+
+
+def _require_folds(members: Sequence[Member]) -> None:
+    if len({member.fold for member in members if nnunet.is_fitted(member.side)}) < 2:
+        raise SplitError(
+            "--format nnunet needs approved frames of train or val patients in at least two "
+            "folds; see `lapdata split`"
+        )
+
+
+def _left_out(store: Store) -> dict[str, int]:
+    """How many approved frames cannot be exported, for each cause."""
     causes = {
-        "held": ~PASSES_GATE,
-        "unusable": PASSES_GATE & revisions.c.unusable,
-        "excluded": PASSES_GATE & ~revisions.c.unusable & (patients.c.side == Side.EXCLUDED),
+        "held": ~NOT_HELD,
+        "unusable": NOT_HELD & revisions.c.unusable,
+        "excluded": NOT_HELD & ~revisions.c.unusable & (patients.c.side == Side.EXCLUDED),
     }
     counted = (
         select(*(func.count().filter(cause) for cause in causes.values()))
@@ -115,67 +238,23 @@ def _choose(store: Store, split: str) -> tuple[Sequence[AnyRow], dict[str, int]]
         .where(frames.c.state == State.APPROVED)
     )
     with store.reading() as connection:
-        rows = connection.execute(approved_frames().where(included)).all()
-        left_out = dict(zip(causes, connection.execute(counted).one(), strict=True))
-    if not rows:
-        raise _nothing_approved()
-    return rows, left_out
+        return dict(zip(causes, connection.execute(counted).one(), strict=True))
 
 
 def _nothing_approved() -> LapdataError:
     return LapdataError("there is no approved, usable frame to export; see `lapdata status`")
 
 
-def _free_folder(store: Store) -> Path:
-    return next(f for n in count(1) if not (f := store.root / "exports" / str(n)).exists())
-
-
-def is_export(store: Store, folder: Path) -> bool:
-    return _recorded_checksums(store, folder) is not None
-
-
-def _recorded_checksums(store: Store, folder: Path) -> dict[str, str] | None:
-    try:
-        release = str(json.loads((folder / RELEASE_FILE).read_bytes())["release"])
-    except (OSError, ValueError, LookupError, TypeError):
-        return None
-    with store.reading() as connection:
-        recorded = select(releases.c.checksums).where(releases.c.id == release)
-        checksums: dict[str, str] | None = connection.scalar(recorded)
-    return checksums
-
-
-def _require_replaceable(store: Store, folder: Path) -> None:
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return
-    checksums = _recorded_checksums(store, folder)
-    if checksums is None:
-        raise UsageError(f"{folder} is not an export of this workspace; name a new folder")
-    for file in folder.rglob("*"):
-        name = file.relative_to(folder).as_posix()
-        if file.is_dir() or name == RELEASE_FILE:
-            continue
-        if name not in checksums or checksums[name] != sha256(file.read_bytes()).hexdigest():
-            raise UsageError(f"{file} was added or changed after the export; name a new folder")
-
-
-def _record(
-    store: Store,
-    release: str,
-    options: dict[str, Any],
-    checksums: dict[str, str],
-    rows: Sequence[AnyRow],
-    layout: Layout,
-) -> None:
-    new = {"id": release, "created_at": now(), "options": options, "checksums": checksums}
-    held = [
-        {
-            "revision_id": r.revision,
-            "pseudonym": r.pseudonym,
-            "side": r.side if layout.by_side else None,
-        }
-        for r in rows
-    ]
-    with store.writing() as connection:
-        if connection.execute(insert(releases).on_conflict_do_nothing(), new).rowcount:
-            connection.execute(insert(release_revisions).values(release_id=release), held)
+def _documents(
+    release: str, layout: Layout, facts: Facts, checksums: Mapping[str, str]
+) -> dict[str, str]:
+    counts = {"frames": facts.frames, "review": facts.review, "left_out": facts.left_out}
+    summary = {"release": release, **layout.options, **counts}
+    manifest = checksums[MANIFEST_FILE]
+    return {
+        RELEASE_FILE: json.dumps(summary, indent=1) + "\n",
+        DATASHEET_FILE: encode_datasheet(release, facts, layout.formats),
+        CROISSANT_FILE: encode_croissant(
+            release, facts.summary, layout.classes, manifest, has_masks=layout.has_masks
+        ),
+    }

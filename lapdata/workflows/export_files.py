@@ -1,134 +1,144 @@
-"""The files of an export: pictures, masks, COCO and the manifest."""
+"""Writing a release to a folder, whole or not at all, with the least work that will do."""
 
-import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from hashlib import sha256
+from itertools import count
 from pathlib import Path
+from typing import Any
 
-import cv2
-import numpy as np
+from sqlalchemy import Connection, select, update
 
-from lapdata.domain.arrays import Mask
-from lapdata.domain.classes import BACKGROUND, IGNORE, LabelClass
-from lapdata.domain.errors import LapdataError, UsageError
-from lapdata.domain.merging import Merge
-from lapdata.domain.patients import Side
+from lapdata.domain.errors import LapdataError, as_text
 from lapdata.domain.progress import Progress
-from lapdata.domain.shapes import Annotation
-from lapdata.formats.coco import CocoImage, coco_regions, encode_coco
-from lapdata.formats.masks import encode_mask
-from lapdata.formats.spreadsheet import encode_csv
-from lapdata.geometry.rasterise import rasterise
-from lapdata.store.reviews import read_annotations
+from lapdata.domain.releases import Member, Rendering
+from lapdata.store.gate import PASSES_GATE
+from lapdata.store.releases import read_renderings, record_release
+from lapdata.store.reviews import among
 from lapdata.store.store import Store
-from lapdata.store.tables import AnyRow
-from lapdata.system.durable import write_whole
-from lapdata.system.parallel import in_threads
+from lapdata.store.tables import frames, releases
+from lapdata.system.durable import staged_folder, sync_files
+from lapdata.workflows.export_folder import OldExport, list_folder, require_untouched
+from lapdata.workflows.export_frames import Staging, copy_frames, render_frames
+from lapdata.workflows.export_layout import Layout, side_folder
+from lapdata.workflows.export_lists import list_files
 
-FORMATS = ("masks", "coco")
-
-_BATCH = 256
-_MANIFEST = (
-    *("frame", "patient", "split", "image", "mask", "time_s"),
-    *("revision", "review", "tags", "unknown_classes"),
-)
+SUMS_FILE = "SHA256SUMS"
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
-    """What an export holds and where. `classes` start with the background."""
+class Seal:
+    """A release's id, and the text of the files that name it."""
 
-    merge: Merge
-    classes: tuple[LabelClass, ...]
-    formats: Sequence[str]
-    by_side: bool
-
-    @classmethod
-    def of(
-        cls,
-        rows: Sequence[AnyRow],
-        merge: Merge,
-        only: set[int],
-        formats: Sequence[str],
-        *,
-        by_side: bool,
-    ) -> "Layout":
-        """A class that nobody has looked for in any of these frames is no part of the data set."""
-        searched = set().union(*(merge.looked_for(row.looked_for) for row in rows))
-        kept = searched & only if only else searched
-        if not kept:
-            raise UsageError("nobody has looked for those classes in any approved frame")
-        classes = tuple(item for item in merge.classes if item.id in (BACKGROUND, *kept))
-        return cls(merge, classes, formats, by_side)
-
-    def side(self, row: AnyRow) -> str:
-        return str(row.side) if self.by_side else "none"
-
-    def path(self, side: str, name: str) -> str:
-        return f"{side}/{name}" if self.by_side else name
-
-    def unknown(self, row: AnyRow) -> list[int]:
-        searched = self.merge.looked_for(row.looked_for)
-        return [item.id for item in self.classes[1:] if item.id not in searched]
-
-    def paint(self, row: AnyRow, annotation: Annotation) -> Mask:
-        kept = np.isin(self.merge.table, [IGNORE, *(item.id for item in self.classes)])
-        table = np.where(kept, self.merge.table, BACKGROUND).astype(np.uint8)
-        if self.unknown(row):
-            # The unknown class may lie anywhere in the background, which so cannot be asserted.
-            table[BACKGROUND] = IGNORE
-        mask = rasterise(annotation.shapes, row.width, row.height)
-        return np.asarray(cv2.LUT(mask, table), np.uint8)
+    id: str
+    documents: Mapping[str, str]
 
 
-def write_files(
-    store: Store, rows: Sequence[AnyRow], layout: Layout, folder: Path, progress: Progress
-) -> dict[str, str]:
-    """Write everything, and return each file's SHA-256 by its path."""
-    checksums: dict[str, str] = {}
+Sealer = Callable[[Mapping[int, Rendering], Mapping[str, str]], Seal]
+"""Is given each revision's rendering, and the checksums of the files that list the frames."""
 
-    def write(name: str, content: bytes) -> str:
-        write_whole(folder / name, content)
-        checksums[name] = hashlib.sha256(content).hexdigest()
-        return name
 
-    def write_frame(item: tuple[AnyRow, Annotation]) -> tuple[Sequence[object], CocoImage]:
-        row, side = item[0], layout.side(item[0])
-        name, mask, unknown = (
-            row.id + Path(row.image).suffix,
-            layout.paint(*item),
-            layout.unknown(row),
+def free_folder(store: Store) -> Path:
+    return next(f for n in count(1) if not (f := store.root / "exports" / str(n)).exists())
+
+
+def write_release(
+    store: Store,
+    layout: Layout,
+    members: Sequence[Member],
+    folder: Path,
+    old: OldExport | None,
+    sealer: Sealer,
+    progress: Progress,
+) -> str:
+    """Returns its id. `old` is what `replaceable_export` found, under the lock "export"."""
+    renderings: dict[int, Rendering] = {}
+    if old and layout.renders_like(Layout(old.release.options, store.classes())):
+        unchanged = _unchanged(members, old.renderings).items()
+        renderings = {r: one for r, one in unchanged if old.listing.names.issuperset(one.files)}
+    keep = {name for rendering in renderings.values() for name in rendering.files}
+    with staged_folder(folder, keep) as path:
+        staging = Staging(path)
+        if not keep:
+            renderings = _copy_from_latest(store, layout, members, staging, progress)
+        missing = [member for member in members if member.revision not in renderings]
+        renderings |= render_frames(store, layout, missing, staging, progress)
+        lists = list_files(store, layout, members, renderings)
+        checksums = {name: _write(staging, name, pieces) for name, pieces in lists}
+        every = (checksums, *(renderings[member.revision].files for member in members))
+        lines = "".join(f"{sum_}  {name}\n" for some in every for name, sum_ in some.items())
+        checksums[SUMS_FILE] = _write(staging, SUMS_FILE, [lines.encode()])
+        seal = sealer(renderings, checksums)
+        for name, text in seal.documents.items():
+            staging.write(name, text.encode())
+        for side in layout.usual_sides:
+            for kind in ("images", "masks") if layout.has_masks else ("images",):
+                (path / side_folder(side) / kind).mkdir(parents=True, exist_ok=True)
+        sync_files(staging.written)
+        record: dict[str, Any] = {**asdict(seal), "options": layout.options, "checksums": checksums}
+        # Recorded first: a release that is out must be known when a leak turns up.
+        with store.writing() as connection:
+            require_may_leave(connection, members)
+            record_release(connection, record, ((m, renderings[m.revision]) for m in members))
+        require_untouched(folder, old)
+    place = folder.resolve()
+    place = place.relative_to(store.root) if place.is_relative_to(store.root) else place
+    written = {"folder": as_text(place), "stamp": list_folder(folder).stamp}
+    with store.writing() as connection:
+        connection.execute(update(releases).where(releases.c.id == seal.id), written)
+    return seal.id
+
+
+def require_may_leave(connection: Connection, members: Sequence[Member]) -> None:
+    """Privacy outranks a release: each of its pictures must pass the gate now, as it is."""
+    shown = {one.frame: one.sha256 for member in members for one in member.pictures}
+    query = select(*frames.c["id", "sha256", "held"], PASSES_GATE).where(among(frames.c.id, shown))
+    causes = dict.fromkeys(shown, "erased")
+    for frame, checksum, held, passes in connection.execute(query).all():
+        if passes and checksum == shown[frame]:
+            del causes[frame]
+        else:
+            causes[frame] = "held" if held else "blacked out differently"
+    if causes:
+        frame, cause = next(iter(causes.items()))
+        more = f" ({len(causes) - 1:,} more frames may not leave either)" if len(causes) > 1 else ""
+        raise LapdataError(
+            f"frame {frame} has since been {cause}{more}, so this release cannot be written; "
+            "`lapdata export` makes a new one"
         )
-        image = write(layout.path(side, f"images/{name}"), (store.root / row.image).read_bytes())
-        if checksums[image] != row.sha256:
-            raise LapdataError(f"{store.root / row.image} has changed since it was taken in")
-        mask_file = ""
-        if "masks" in layout.formats:
-            mask_file = write(layout.path(side, f"masks/{row.id}.png"), encode_mask(mask))
-        regions = coco_regions(mask) if "coco" in layout.formats else []
-        extra = {"patient": row.pseudonym, "unknown_category_ids": unknown}
-        line = (
-            *(row.id, row.pseudonym, side, image, mask_file, row.time_s),
-            *(row.revision, row.review["basis"], "|".join(row.tags), "|".join(map(str, unknown))),
-        )
-        return line, CocoImage(name, row.width, row.height, regions, extra)
 
-    manifest = []
-    usual = (Side.TRAIN, Side.VAL, Side.TEST) if layout.by_side else ()
-    by_side: dict[str, list[CocoImage]] = {side: [] for side in usual}
-    for start in range(0, len(rows), _BATCH):
-        batch = rows[start : start + _BATCH]
-        with store.reading() as connection:
-            annotations = read_annotations(connection, (row.revision for row in batch))
-        written = in_threads(write_frame, [(row, annotations[row.revision]) for row in batch])
-        for row, (line, coco_image) in zip(batch, written, strict=True):
-            manifest.append(line)
-            by_side.setdefault(layout.side(row), []).append(coco_image)
-            progress("Exporting", len(manifest), len(rows))
-    for side, images in by_side.items():
-        for kind in {"images", "masks"} & {"images", *layout.formats}:
-            (folder / layout.path(side, kind)).mkdir(parents=True, exist_ok=True)
-        if "coco" in layout.formats:
-            write(layout.path(side, "annotations.json"), encode_coco(layout.classes, images))
-    write("manifest.csv", encode_csv(_MANIFEST, manifest))
-    return dict(sorted(checksums.items()))
+
+def _unchanged(
+    members: Sequence[Member], earlier: Mapping[tuple[int, str | None], Rendering]
+) -> dict[int, Rendering]:
+    return {
+        member.revision: rendering
+        for member in members
+        if (rendering := earlier.get((member.revision, member.side)))
+        and rendering.pictures == member.pictures
+    }
+
+
+def _copy_from_latest(
+    store: Store, layout: Layout, members: Sequence[Member], staging: Staging, progress: Progress
+) -> dict[int, Rendering]:
+    """What the latest export of this kind has to offer, if it is still where it was written."""
+    classes = store.classes()
+    written = select(*releases.c["id", "options", "folder"]).where(releases.c.folder.is_not(None))
+    with store.reading() as connection:
+        rows = connection.execute(written.order_by(releases.c.created_at.desc())).all()
+    for release, options, folder in rows:
+        if layout.renders_like(Layout(options, classes)) and (store.root / folder).is_dir():
+            with store.reading() as connection:
+                wanted = _unchanged(members, read_renderings(connection, release))
+            return copy_frames(store.root / folder, wanted, staging, progress)
+    return {}
+
+
+def _write(staging: Staging, name: str, pieces: Iterable[bytes]) -> str:
+    checksum = sha256()
+    with Path(staging.path(name)).open("wb") as file:
+        for piece in pieces:
+            checksum.update(piece)
+            file.write(piece)
+    return checksum.hexdigest()

@@ -29,7 +29,7 @@ def test_pycocotools_reads_the_masks_back(tmp_path):
     speckled = np.random.default_rng(0).choice(np.array([0, 1, 4, 255], np.uint8), (30, 40))
     masks = [speckled, np.zeros_like(speckled), speckled[::-1]]
     images = [CocoImage("a.jpg", 40, 30, coco_regions(mask), {"patient": "p"}) for mask in masks]
-    coco = COCO(put(tmp_path / "coco.json", encode_coco(list(CLASSES), images)))
+    coco = COCO(put(tmp_path / "coco.json", b"".join(encode_coco(list(CLASSES), images))))
     assert {i: item["name"] for i, item in coco.cats.items()} == dict(
         enumerate(CLASSES.names[1:], 1)
     )

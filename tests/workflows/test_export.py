@@ -9,7 +9,7 @@ from pycocotools.coco import COCO
 
 from lapdata import LapdataError
 from lapdata.domain.errors import SplitError, UsageError
-from lapdata.workflows import export_files
+from lapdata.workflows import export_lists
 from lapdata.workflows.examples import approved_examples
 from tests.workspaces import approved_workspace, drawn_still, write_dataset
 
@@ -108,7 +108,7 @@ def test_a_failed_export_leaves_the_earlier_one_and_nothing_else(workspace, tmp_
     def fail(*_):
         raise OSError("the disk is full")
 
-    monkeypatch.setattr(export_files, "encode_csv", fail)
+    monkeypatch.setattr(export_lists, "encode_csv", fail)
     with pytest.raises(OSError, match="full"):
         workspace.export(tmp_path / "sets/out", format="coco")
     assert contents(tmp_path / "sets") == before
