@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from lapdata.cli.console import count, exit_on_problems, progress_bar, say, show_json, suggest
-from lapdata.cli.options import EncodingOption, JsonOption
+from lapdata.cli.console import count, exit_on_problems, progress_bar, say, show_json, suggest, warn
+from lapdata.cli.options import EncodingOption, FormatOption, JsonOption, MapOption
 
 app = typer.Typer()
 
@@ -21,9 +21,8 @@ def convert(
         Path,
         typer.Option(exists=True, dir_okay=False, help="One class name a line, background first."),
     ],
-    format: Annotated[
-        str | None, typer.Option(help="labelme, label-studio or masks. Default: recognised.")
-    ] = None,
+    format: FormatOption = None,
+    mapping: MapOption = None,
     encoding: EncodingOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -35,7 +34,13 @@ def convert(
 
     with progress_bar() as progress:
         result = workflow.convert(
-            source, out, classes, format=format, encoding=encoding, progress=progress
+            source,
+            out,
+            classes,
+            format=format,
+            mapping=mapping or (),
+            encoding=encoding,
+            progress=progress,
         )
     if as_json:
         show_json(result)
@@ -44,6 +49,10 @@ def convert(
         say(f"Wrote {count(len(result.masks), 'mask')} to {out}{failed}.")
         if result.in_subfolders:
             say(f"Names repeat, so {result.in_subfolders:,} of them kept their sub-folders.")
+        if result.partly_known:
+            say(f"In {result.partly_known:,} of them, 0 may hide a class that nobody looked for.")
+    for note in result.notes:
+        warn(note)
     exit_on_problems(result.problems)
     if not as_json:
         suggest(f"lapdata score PREDICTIONS {out}  (the pixels are class ids, so they look black)")

@@ -16,7 +16,14 @@ from lapdata.cli.console import (
     suggest,
     warn,
 )
-from lapdata.cli.options import EncodingOption, JsonOption, WorkspaceOption, open_workspace
+from lapdata.cli.options import (
+    EncodingOption,
+    FormatOption,
+    JsonOption,
+    MapOption,
+    WorkspaceOption,
+    open_workspace,
+)
 
 if TYPE_CHECKING:
     from lapdata.workflows.importing import ImportResult
@@ -83,14 +90,16 @@ def ingest(
 @app.command("import")
 def import_annotations(
     path: Annotated[Path, typer.Argument(help="A file or folder of annotations, or a pack.")],
-    format: Annotated[
-        str | None, typer.Option(help="labelme, masks or label-studio. Default: recognised.")
-    ] = None,
+    format: FormatOption = None,
+    mapping: MapOption = None,
     patients: PatientsOption = None,
     patient_pattern: PatternOption = None,
     by: Annotated[str | None, typer.Option(help="Who made them, or whose pack it is.")] = None,
     approved: Annotated[
         bool, typer.Option("--approved", help="Reference data: record it as imported, unreviewed.")
+    ] = False,
+    revert: Annotated[
+        bool, typer.Option("--revert", help="Take earlier versions too, undoing what came since.")
     ] = False,
     encoding: EncodingOption = None,
     json: JsonOption = False,
@@ -104,16 +113,19 @@ def import_annotations(
         result = open_workspace(workspace).import_annotations(
             path,
             format=format,
+            mapping=mapping or (),
             patients=patients,
             patient_pattern=patient_pattern,
             by=by,
             approved=approved,
+            revert=revert,
             encoding=encoding,
             progress=progress,
         )
     parts = [f"Took {count(result.taken, 'annotation')}"]
     parts += [f"added {count(result.frames_added, 'frame')}"] * bool(result.frames_added)
     parts += [f"{result.known:,} already known"] * bool(result.known)
+    parts += [f"{result.outdated:,} out of date and not taken"] * bool(result.outdated)
     parts += [f"{result.unanswered:,} not answered yet"] * bool(result.unanswered)
     _finish(result, json, "; ".join(parts) + ".")
 

@@ -19,6 +19,21 @@ FramesArgument = Annotated[list[str], typer.Argument(help="Frames' ids, or their
 EncodingOption = Annotated[
     str | None, typer.Option(help="The code page of text that is not UTF-8: cp1252, gbk, ...")
 ]
+FormatOption = Annotated[
+    str | None,
+    typer.Option(
+        help="labelme, label-studio, coco, masks, nnunet, cholecseg8k or dsad. Default: recognised."
+    ),
+]
+MapOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--map",
+        metavar="LABEL=CLASS",
+        help="The class, background or ignore that a label, mask value, #rrggbb or * (all others) "
+        "means. Repeat it, or give a CSV with the columns label and class.",
+    ),
+]
 
 
 def open_workspace(folder: Path | None) -> "Workspace":

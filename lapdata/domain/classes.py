@@ -13,6 +13,7 @@ IGNORE = 255
 IGNORE_NAME = "ignore"
 
 _GOLDEN_TURN = 0.381966
+_LONGEST_SHOWN = 200
 
 
 def label_key(label: str) -> str:
@@ -92,6 +93,7 @@ class ClassSet:
         """As `find`, but an unknown label is an error that names the nearest class."""
         class_id = self.find(label)
         if class_id is None:
+            label = label[:_LONGEST_SHOWN]
             shown = label if label.isprintable() else repr(label)[1:-1]
             hint = "" if label.isascii() else " (if it looks garbled, give the file's --encoding)"
             raise InputError(f'unknown label "{shown}"{hint}{did_you_mean(label, self.names)}')

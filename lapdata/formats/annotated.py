@@ -1,11 +1,12 @@
 """What every reader of annotations returns."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from lapdata.domain.classes import label_key
+from lapdata.domain.patients import Placement
 from lapdata.domain.shapes import Shape
 
 
@@ -16,6 +17,9 @@ class AnnotatedImage:
     `name` is the picture's file name. `image` is its file, its embedded bytes, or None where it
     was not found. `flags` are the ticked frame-level flags, `notes` what people wrote on shapes,
     and `extra` the top-level keys that the format does not define.
+
+    Only some formats say which classes were `looked_for`, or give a `placement`. `warnings` tell
+    the user what was not read as it stood.
     """
 
     source: Path
@@ -27,6 +31,9 @@ class AnnotatedImage:
     flags: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
     extra: Mapping[str, Any] = field(default_factory=dict)
+    looked_for: frozenset[int] | None = None
+    placement: Placement | None = None
+    warnings: tuple[str, ...] = ()
 
     @property
     def title(self) -> str:
@@ -41,3 +48,15 @@ class AnnotatedImage:
     @property
     def unusable(self) -> bool:
         return any(label_key(flag) in ("unusable", "unusableframe") for flag in self.flags)
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """One picture of a source, which any thread may `read`. That raises InputError.
+
+    `path` tells it from the rest of its batch: the source, or the picture where that has many.
+    """
+
+    source: Path
+    path: Path
+    read: Callable[[], AnnotatedImage]

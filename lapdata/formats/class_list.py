@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lapdata.domain.classes import IGNORE_NAME, ClassSet, label_key
 from lapdata.domain.errors import InputError, naming
+from lapdata.domain.limits import MAX_LIST_BYTES
 from lapdata.formats.text import read_text
 
 _BACKGROUND_NAME = re.compile(
@@ -17,7 +18,7 @@ _BACKGROUND_NAME = re.compile(
 def read_class_list(path: Path, encoding: str | None = None) -> ClassSet:
     """Empty lines and lines that start with # are passed over. Errors name the file."""
     with naming(path):
-        lines = (line.strip() for line in read_text(path, encoding).splitlines())
+        lines = map(str.strip, read_text(path, encoding, MAX_LIST_BYTES).splitlines())
         return classes_from_names(line for line in lines if line and not line.startswith("#"))
 
 

@@ -15,10 +15,11 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from lapdata.domain.arrays import Picture
 from lapdata.domain.errors import InputError
+from lapdata.domain.limits import MAX_PIXELS, MAX_SIDE
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
-MAX_PIXELS = 8192 * 8192
 
+_LIMIT = f"the limit is {MAX_SIDE}×{MAX_SIDE} pixels"
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -50,7 +51,7 @@ class CleanImage:
 
 def check_size(width: int, height: int) -> None:
     if width < 1 or height < 1 or width * height > MAX_PIXELS:
-        raise InputError(f"{width}×{height} is not a usable size: the limit is 8192×8192 pixels")
+        raise InputError(f"{width}×{height} is not a usable size: {_LIMIT}")
 
 
 @contextmanager
@@ -64,7 +65,7 @@ def open_image(source: Path | bytes) -> Iterator[Image.Image]:
     except UnidentifiedImageError as error:
         raise InputError("is not a JPEG, PNG, BMP, TIFF or WebP picture") from error
     except Image.DecompressionBombError as error:
-        raise InputError("is too large: the limit is 8192×8192 pixels") from error
+        raise InputError(f"is too large: {_LIMIT}") from error
     except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
         reason = getattr(error, "strerror", None)
         cause = f"cannot be read: {reason}" if reason else f"is truncated or damaged ({error})"

@@ -1,17 +1,18 @@
 """Label Studio's JSON export: a list of tasks, or one task."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lapdata.domain.classes import ClassSet, label_key
 from lapdata.domain.errors import InputError, Problem, naming
-from lapdata.formats.annotated import AnnotatedImage
+from lapdata.formats.annotated import AnnotatedImage, Reading
 from lapdata.formats.images import check_size, picture_size
-from lapdata.formats.json_file import has_key, read_json
-from lapdata.formats.label_studio_pictures import Address, PictureFinder, address_of
+from lapdata.formats.json_file import keys_in, read_json, whole_number
+from lapdata.formats.label_studio_pictures import address_of
 from lapdata.formats.label_studio_regions import Entry, entries_of, is_region, read_regions
-from lapdata.formats.labelme_shapes import whole_number
+from lapdata.formats.picture_files import NOT_FOUND, PictureFinder
 
 REJECT = "reject"
 UNUSABLE = "unusable"
@@ -20,12 +21,12 @@ Record = dict[str, Any]
 
 
 def is_label_studio(file: Path) -> bool:
-    return any(has_key(file, key) for key in ("from_name", "total_annotations", "annotation_id"))
+    return bool(keys_in(file, "from_name", "total_annotations", "annotation_id"))
 
 
 def read_label_studio(
     source: Path, classes: ClassSet, root: Path, encoding: str | None = None
-) -> Iterator[AnnotatedImage | Problem]:
+) -> Iterator[Reading | Problem]:
     """Each task that somebody submitted. Skips, drafts and predictions never count.
 
     `flags` are the choices ticked for the whole picture, with any wording of a rejection as
@@ -36,14 +37,18 @@ def read_label_studio(
     finder = PictureFinder(source, root, filter(None, addresses))
     any_submitted = False
     for number, (task, address) in enumerate(zip(tasks, addresses, strict=True), 1):
+        title = f"task {task.get('id', number)}" + (f" ({address.name})" if address else "")
         try:
-            if annotation := _submitted(task):
-                any_submitted = True
-                yield _read_task(source, task, annotation, address, finder, classes)
+            if not (annotation := _submitted(task)):
+                continue
+            if address is None:
+                raise InputError("its data names no picture file")
+            image = finder.find(address)
+            read = partial(_read_task, source, task, annotation, address.name, image, classes)
+            yield Reading(source, image or address.beside(source), naming(title)(read))
         except InputError as error:
-            any_submitted = True
-            picture = f" ({address.name})" if address else ""
-            yield Problem(str(source), f"task {task.get('id', number)}{picture}: {error}")
+            yield Problem(str(source), f"{title}: {error}")
+        any_submitted = True
     if not any_submitted:
         raise InputError("has no submitted annotation; skips, drafts and predictions do not count")
 
@@ -77,12 +82,10 @@ def _read_task(
     source: Path,
     task: Record,
     annotation: Record,
-    address: Address | None,
-    finder: PictureFinder,
+    name: str,
+    image: Path | None,
     classes: ClassSet,
 ) -> AnnotatedImage:
-    if address is None:
-        raise InputError("its data names no picture file")
     entries = entries_of(annotation.get("result"))
     drawn = [entry for entry in entries if is_region(entry)]
     if len({(str(entry.get("to_name")), str(entry.get("item_index"))) for entry in drawn}) > 1:
@@ -97,7 +100,6 @@ def _read_task(
     unseen = task.get("predictions") and not annotation.get("parent_prediction")
     if unseen and not drawn and "approve" in map(label_key, flags):
         raise InputError("was approved with no region, and its predictions may not have been shown")
-    image = finder.find(address)
     width, height = _size(image, drawn)
     shapes = tuple(region.shape for region in read_regions(entries, classes, width, height))
     notes = tuple(
@@ -105,7 +107,7 @@ def _read_task(
         for entry in entries
         for note in (*_texts(entry["value"], "text"), *_texts(entry.get("meta"), "text"))
     )
-    return AnnotatedImage(source, address.name, image, width, height, shapes, flags, notes)
+    return AnnotatedImage(source, name, image, width, height, shapes, flags, notes)
 
 
 def _size(image: Path | None, drawn: list[Entry]) -> tuple[int, int]:
@@ -119,10 +121,7 @@ def _size(image: Path | None, drawn: list[Entry]) -> tuple[int, int]:
         if width and height:
             check_size(width, height)
             return width, height
-    raise InputError(
-        "states no picture size, and its picture was not found in the folder being read "
-        "or its parent"
-    )
+    raise InputError(f"states no picture size, and its picture {NOT_FOUND}")
 
 
 def _flag(choice: str) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 
 from lapdata.domain.classes import ClassSet
 from lapdata.domain.errors import InputError, naming
+from lapdata.domain.limits import check_outlines, check_painted, check_shape_count
 from lapdata.domain.shapes import Point, Shape
 from lapdata.formats.images import open_image
 from lapdata.formats.label_studio_brush import decode_alpha
@@ -27,6 +28,7 @@ _OPAQUE = 128  # strokes are anti-aliased
 _OVERHANG = 5  # percent beyond the picture. More is no slip of the mouse but a wrong unit.
 _DECIMALS = 6  # so that 10 pixels, in percent and back, is not 9.9999
 _GEOMETRY_KEYS = ("rle", "imageDataURL", "points", "vertices", "x", "sequence")
+_PIXEL_KEYS = {"rle", "imageDataURL", "radiusX"}  # Reading these may take the whole picture.
 _TOOLS = ("polygon", "brush", "magicwand", "bitmask", "rectangle", "ellipse", "keypoint", "vector")
 
 
@@ -55,14 +57,19 @@ def is_region(entry: Entry) -> bool:
 
 def read_regions(result: object, classes: ClassSet, width: int, height: int) -> list[ReadRegion]:
     """In the result's order. A region with no pixel, such as an erased brush, is left out."""
+    grouped = list(_by_region(entries_of(result)))
+    check_shape_count(len(grouped))
+    whole = sum(not _PIXEL_KEYS.isdisjoint(entries[0]["value"]) for _, entries in grouped)
+    check_painted(whole * width * height)
     regions = []
-    for region_id, entries in _by_region(entries_of(result)):
+    for region_id, entries in grouped:
         with naming(f"region {region_id}"):
             drawn = next((e for e in entries if str(e.get("type")).startswith(_TOOLS)), entries[0])
             for entry in entries:
                 _check_entry(entry, drawn["value"], width, height)
             if shape := _shape(drawn, _class_of(entries, classes), width, height):
                 regions.append(ReadRegion(region_id, shape))
+    check_outlines([region.shape.points for region in regions])
     return regions
 
 

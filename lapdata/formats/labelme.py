@@ -2,36 +2,33 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from lapdata.domain.classes import ClassSet
 from lapdata.domain.errors import InputError, naming
+from lapdata.domain.limits import check_outlines, check_shape_count
 from lapdata.domain.shapes import Shape
 from lapdata.formats.annotated import AnnotatedImage
 from lapdata.formats.folders import with_stem
-from lapdata.formats.images import IMAGE_SUFFIXES, check_size, picture_size, unturned
-from lapdata.formats.json_file import has_key, read_json
-from lapdata.formats.labelme_shapes import decode_base64, decode_shape, encode_shape, whole_number
-
-MAX_SHAPES = 10_000
+from lapdata.formats.images import IMAGE_SUFFIXES, picture_size, unturned
+from lapdata.formats.json_file import keys_in, read_json, stated_length
+from lapdata.formats.labelme_shapes import decode_base64, decode_shape, encode_shape, points_of
+from lapdata.formats.picture_files import StatedSize, checked_size, is_within_reach
 
 _WRITTEN_VERSION = "6.3.1"
 _OWN_KEYS = {"version", "flags", "shapes", "imagePath", "imageData", "imageHeight", "imageWidth"}
 _OLD_KEYS = {"lineColor", "fillColor"}
 
-_StatedSize = tuple[int | None, int | None]
-
 
 def is_labelme(file: Path) -> bool:
-    return has_key(file, "shapes")
+    return bool(keys_in(file, "shapes"))
 
 
 def read_labelme(
     source: Path, classes: ClassSet, root: Path, encoding: str | None = None
-) -> list[AnnotatedImage]:
+) -> AnnotatedImage:
     """The file's one picture. It is looked for only in `root`'s parent and below."""
     document = read_json(source, encoding)
     if not isinstance(document, dict) or "shapes" not in document:
@@ -39,7 +36,7 @@ def read_labelme(
     records = document["shapes"] or []
     shapes = _shapes(document, records, classes)
     written = PureWindowsPath(str(document.get("imagePath") or ""))
-    stated = (_length(document.get("imageWidth")), _length(document.get("imageHeight")))
+    stated = stated_length(document.get("imageWidth")), stated_length(document.get("imageHeight"))
     image: Path | bytes | None
     if document.get("imageData"):
         with naming("its imageData"):
@@ -47,10 +44,10 @@ def read_labelme(
     else:
         image = _find_picture(source, written, root)
     name = image.name if isinstance(image, Path) else written.name or source.stem
-    width, height = _size(image, name, stated)
+    width, height = checked_size(image, name, stated)
     flags = document["flags"] if isinstance(document.get("flags"), dict) else {}
     notes = (str(record.get("description") or "").strip() for record in records)
-    annotated = AnnotatedImage(
+    return AnnotatedImage(
         source,
         name,
         image,
@@ -61,7 +58,6 @@ def read_labelme(
         notes=tuple(filter(None, notes)),
         extra={key: document[key] for key in document if key not in _OWN_KEYS | _OLD_KEYS},
     )
-    return [annotated]
 
 
 def encode_labelme(
@@ -90,45 +86,23 @@ def encode_labelme(
 def _shapes(document: dict[str, Any], records: Any, classes: ClassSet) -> tuple[Shape, ...]:
     if not isinstance(records, list):
         raise InputError('its "shapes" is not a list')
-    if len(records) > MAX_SHAPES:
-        raise InputError(f"has {len(records):,} shapes: the limit is {MAX_SHAPES:,}")
+    check_shape_count(len(records))
+    outlines = []
+    for number, record in enumerate(records, 1):
+        with naming(f"shape {number}"):
+            outlines.append(points_of(record))
+    check_outlines(outlines)
     # Before version 4 there were no groups, and instances were numbered in the label.
     old = "lineColor" in document or str(document.get("version", "3.")).startswith("3.")
     shapes: list[Shape] = []
-    for number, record in enumerate(records, 1):
+    for number, (record, points) in enumerate(zip(records, outlines, strict=True), 1):
         with naming(f"shape {number}"):
-            shapes += decode_shape(record, classes, numbered_labels=old)
+            shapes += decode_shape(record, points, classes, numbered_labels=old)
+        check_shape_count(len(shapes))
     return tuple(shapes)
 
 
-def _length(value: Any) -> int | None:
-    """X-AnyLabeling writes -1 for a size that it does not know."""
-    length = whole_number(value)
-    return length if length and length > 0 else None
-
-
-def _size(image: Path | bytes | None, name: str, stated: _StatedSize) -> tuple[int, int]:
-    if image is None:
-        width, height = stated
-        if width is None or height is None:
-            raise InputError(
-                f'states no image size, and its picture "{name}" was not found in the folder '
-                "being read or its parent"
-            )
-        check_size(width, height)
-        return width, height
-    with naming(f"its picture {name}" if isinstance(image, Path) else "its imageData"):
-        size = picture_size(image)
-    if any(said not in (None, real) for said, real in zip(stated, size, strict=True)):
-        cause = "turned" if stated == size[::-1] else "resized or replaced"
-        raise InputError(
-            f"was drawn on a picture of {stated[0] or '?'}×{stated[1] or '?'}, but {name} is "
-            f"{size[0]}×{size[1]}; was it {cause} afterwards?"
-        )
-    return size
-
-
-def _embedded_picture(text: Any, stated: _StatedSize) -> bytes:
+def _embedded_picture(text: Any, stated: StatedSize) -> bytes:
     """LabelMe shows embedded pixels as they are stored; only a stated size can overrule that."""
     content = decode_base64(text)
     stored = unturned(content)
@@ -138,17 +112,8 @@ def _embedded_picture(text: Any, stated: _StatedSize) -> bytes:
 
 
 def _find_picture(source: Path, written: PureWindowsPath, root: Path) -> Path | None:
-    for candidate in _candidates(source, written, root):
-        # The spelling is checked first, so that a path to elsewhere is not even looked up.
-        picture = Path(os.path.normpath(candidate))
-        with suppress(OSError, ValueError):
-            if _within_reach(picture, root, os.path.abspath) and picture.is_file():
-                return picture if _within_reach(picture, root, os.path.realpath) else None
-    return None
-
-
-def _within_reach(file: Path, root: Path, locate: Callable[[Path], str]) -> bool:
-    return Path(locate(file)).is_relative_to(Path(locate(root)).parent)
+    pictures = (Path(os.path.normpath(path)) for path in _candidates(source, written, root))
+    return next((picture for picture in pictures if is_within_reach(picture, root)), None)
 
 
 def _candidates(source: Path, written: PureWindowsPath, root: Path) -> Iterator[Path]:

@@ -8,6 +8,8 @@ import pybase64
 from lapdata.domain.classes import IGNORE, ClassSet
 from lapdata.domain.errors import InputError, did_you_mean, naming
 from lapdata.domain.shapes import Point, Shape, ShapeKind
+from lapdata.formats.images import picture_size
+from lapdata.formats.json_file import whole_number
 from lapdata.formats.masks import read_mask
 from lapdata.geometry.bitmaps import mask_shape
 from lapdata.geometry.png import decode_grey
@@ -30,15 +32,25 @@ _KINDS: dict[str, ShapeKind] = {
 _INSTANCE_NAME = re.compile(r"(.+)-(\d{1,9})")
 
 
-def decode_shape(record: Any, classes: ClassSet, *, numbered_labels: bool) -> list[Shape]:
-    """Nearly always one shape. With `numbered_labels`, `person-1` may be a person in group 1."""
+def points_of(record: Any) -> tuple[Point, ...]:
     if not isinstance(record, dict):
         raise InputError("is not an object with a label and points")
+    try:
+        # Multiplying refuses text, where float() would read "12" as the point (1, 2).
+        return tuple([(x * 1.0, y * 1.0) for x, y in record["points"]])
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise InputError("its points are not a list of [x, y] numbers") from error
+
+
+def decode_shape(
+    record: dict[str, Any], points: tuple[Point, ...], classes: ClassSet, *, numbered_labels: bool
+) -> list[Shape]:
+    """Nearly always one shape. With `numbered_labels`, `person-1` may be a person in group 1."""
     class_id, group = _class_and_group(record, classes, numbered_labels)
-    shape_type = str(record.get("shape_type") or "polygon")
+    shape_type = str(record.get("shape_type") or "polygon")[:100]
     if shape_type not in _KINDS:
         raise InputError(f'unknown shape_type "{shape_type}"{did_you_mean(shape_type, _KINDS)}')
-    kind, points = _KINDS[shape_type], _points(record.get("points"))
+    kind = _KINDS[shape_type]
     if kind == "mask":
         return _mask(class_id, points, record.get("mask"), group)
     if kind == "rectangle" and len(points) == 4:
@@ -75,12 +87,6 @@ def decode_base64(text: Any) -> bytes:
         raise InputError("is not a picture in base64") from error
 
 
-def whole_number(value: Any) -> int | None:
-    """The value of 3, 3.0 or "3", as scripts write them. None for anything else."""
-    found = re.fullmatch(r"(-?\d{1,18})(\.0)?", str(value))
-    return int(found[1]) if found else None
-
-
 def _class_and_group(
     record: dict[str, Any], classes: ClassSet, numbered_labels: bool
 ) -> tuple[int, int | None]:
@@ -95,26 +101,18 @@ def _class_and_group(
     return classes.resolve(label), group
 
 
-def _points(pairs: Any) -> tuple[Point, ...]:
-    try:
-        # Multiplying refuses text, where float() would read "12" as the point (1, 2).
-        return tuple([(x * 1.0, y * 1.0) for x, y in pairs])
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InputError("its points are not a list of [x, y] numbers") from error
-
-
 def _mask(class_id: int, box: tuple[Point, ...], text: Any, group: int | None) -> list[Shape]:
     """Cropped and encoded anew, so that equal pixels are equal shapes whoever saved them."""
     with naming("its box"):
         check_points("rectangle", box)
-    with naming("its mask"):
-        region = read_mask(decode_base64(text)) != 0
     (left, top), (right, bottom) = ((int(x), int(y)) for x, y in box)
     width, height = right - left + 1, bottom - top + 1
-    # The corners of a dragged mask are fractions, and may truncate differently.
-    if abs(width - region.shape[1]) > 1 or abs(height - region.shape[0]) > 1:
-        raise InputError(
-            f"its mask is {region.shape[1]}×{region.shape[0]}, but its box is {width}×{height}"
-        )
+    with naming("its mask"):
+        png = decode_base64(text)
+        wide, high = picture_size(png)
+        # The corners of a dragged mask are fractions, and may truncate differently.
+        if abs(width - wide) > 1 or abs(height - high) > 1:
+            raise InputError(f"is {wide}×{high}, but its box is {width}×{height}")
+        region = read_mask(png) != 0
     shape = mask_shape(class_id, region, (left, top))
     return [Shape(class_id, "mask", shape.points, shape.png, group)] if shape else []

@@ -4,13 +4,15 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from lapdata.domain.arrays import Mask
-from lapdata.domain.classes import BACKGROUND, IGNORE, ClassSet
-from lapdata.domain.errors import InputError, naming
+from lapdata.domain.classes import BACKGROUND, IGNORE
+from lapdata.domain.errors import InputError
+from lapdata.domain.label_map import LabelMap
 from lapdata.formats.annotated import AnnotatedImage
 from lapdata.formats.folders import visible_files, with_stem
-from lapdata.formats.images import IMAGE_SUFFIXES, picture_size
+from lapdata.formats.images import IMAGE_SUFFIXES
+from lapdata.formats.mask_labels import read_labelled_mask, size_with_image
 from lapdata.formats.masks import read_mask
+from lapdata.formats.own_export import own_export
 from lapdata.geometry.bitmaps import shapes_from_mask
 from lapdata.geometry.rasterise import class_areas
 
@@ -35,8 +37,8 @@ def is_paired_mask(file: Path) -> bool:
 
 
 def read_mask_pair(
-    source: Path, classes: ClassSet, root: Path, encoding: str | None
-) -> list[AnnotatedImage]:
+    source: Path, labels: LabelMap, root: Path, encoding: str | None
+) -> AnnotatedImage:
     partners = _partners(source)
     if not _is_mask(source):
         expected = f"masks/{source.stem}.png"
@@ -48,34 +50,22 @@ def read_mask_pair(
     image = partners[0]
     if len(masks := _partners(image)) > 1:
         raise InputError(f"is one of {len(masks)} masks for {image.name}")
-    mask = read_mask(source)
-    with naming(f"its image {image.name}"):
-        width, height = picture_size(image)
-    if mask.shape != (height, width):
-        raise InputError(
-            f"is {mask.shape[1]}×{mask.shape[0]}, but its image {image.name} is {width}×{height}"
-        )
-    _check_values(mask, classes, source)
-    return [AnnotatedImage(source, image.name, image, width, height, shapes_from_mask(mask))]
+    export = own_export(root)
+    mask = read_labelled_mask(source, labels, export.names if export else None)
+    width, height = size_with_image(mask, image)
+    shapes = shapes_from_mask(mask)
+    if [shape.class_id for shape in shapes] == [IGNORE] and not export:
+        _refuse_plain_white(source, labels)
+    return AnnotatedImage(source, image.name, image, width, height, shapes)
 
 
-def _check_values(mask: Mask, classes: ClassSet, source: Path) -> None:
-    values = class_areas(mask).keys()
-    unknown = [value for value in values if len(classes) <= value < IGNORE]
-    if unknown:
-        last = classes[len(classes) - 1]
-        listed = ", ".join(map(str, unknown[:5])) + (", ..." if len(unknown) > 5 else "")
+def _refuse_plain_white(source: Path, labels: LabelMap) -> None:
+    folder = (_side(source) or source.parent).absolute()
+    if not (labels.maps_to_ignore or _uses_ignore(folder, folder.stat().st_mtime_ns, len(labels))):
         raise InputError(
-            f"holds the value {listed}, which is no class; the nearest class is "
-            f'{last.id} "{last.name}", and {IGNORE} is ignore'
+            f"looks black-and-white: it holds no class, only {IGNORE}, which means ignore. "
+            f"Say what white is with --map {IGNORE}=CLASS"
         )
-    if IGNORE in values and values <= _NO_CLASS:
-        folder = (_side(source) or source.parent).absolute()
-        if not _uses_ignore(folder, folder.stat().st_mtime_ns, len(classes)):
-            raise InputError(
-                f"looks black-and-white: it holds no class, only {IGNORE}, which means ignore. "
-                "Save it with the class's id in place of white"
-            )
 
 
 @lru_cache(maxsize=16)

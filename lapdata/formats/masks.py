@@ -16,6 +16,10 @@ from lapdata.formats.images import open_image
 from lapdata.geometry.png import encode_grey
 
 
+class ColourError(InputError):
+    """A mask's channels differ, so it holds colours and not values."""
+
+
 def encode_mask(mask: Mask) -> bytes:
     """An 8-bit greyscale PNG that is quick to read. Equal masks give equal bytes."""
     return encode_grey(mask)
@@ -62,7 +66,7 @@ def _one_channel(values: NDArray[Any]) -> NDArray[Any]:
     alpha = channels.pop() if len(channels) in (2, 4) else None
     grey = np.asarray(channels[0])
     if not all(np.array_equal(grey, other) for other in channels[1:]):
-        raise InputError(
+        raise ColourError(
             "is a colour picture, not a mask of class ids; save it as a greyscale or palette PNG"
         )
     if alpha is not None and np.ptp(alpha) and not np.ptp(grey):

@@ -1,16 +1,13 @@
 """The `--patients` CSV, as people save it."""
 
-import csv
-import io
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lapdata.domain.classes import label_key
 from lapdata.domain.errors import InputError, naming
 from lapdata.domain.patients import Placement, Side, name_key
 from lapdata.domain.segments import parse_seconds, parse_segment
+from lapdata.formats.table import table_rows
 from lapdata.formats.text import read_text
 
 _COLUMNS = {
@@ -24,7 +21,6 @@ _COLUMNS = {
     "video": (),
     "time": (),
 }
-_COLUMN_OF = {spelling: name for name, more in _COLUMNS.items() for spelling in (name, *more)}
 _SIDES = {side.value: side for side in Side} | {
     "training": Side.TRAIN,
     "valid": Side.VAL,
@@ -55,7 +51,7 @@ def read_patient_table(path: Path, encoding: str | None) -> list[PatientRow]:
     by_file: dict[tuple[str, ...], PatientRow] = {}
     sides: dict[tuple[str, str], tuple[Side, int]] = {}
     with naming(path):
-        for line, cells in _records(read_text(path, encoding)):
+        for line, cells in table_rows(read_text(path, encoding), _COLUMNS, ("file", "patient")):
             with naming(f"line {line}"):
                 row = PatientRow(line, cells["file"], _placement(cells))
                 key = path_key(row.file)
@@ -68,31 +64,6 @@ def read_patient_table(path: Path, encoding: str | None) -> list[PatientRow]:
                             f"{first_side} on line {first_line}; a patient has one side"
                         )
     return list(by_file.values())
-
-
-def _records(text: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """The rows under the header, with whichever separator makes a header of some line."""
-    for separator in ",;\t|":
-        lines = io.StringIO(text, newline="")
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        names = ([_COLUMN_OF.get(label_key(cell)) for cell in row] for row in reader)
-        try:
-            header = next((row for row in names if "file" in row and "patient" in row), None)
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        except csv.Error as error:
-            raise InputError(f"line {reader.line_num}: {error}") from error
-        if header:
-            break
-    else:
-        raise InputError('is not a CSV whose header has the columns "file" and "patient"')
-    if twice := [name for name in _COLUMNS if header.count(name) > 1]:
-        raise InputError(f'has two columns for "{twice[0]}"')
-    for line, row in rows:
-        if any(row[len(header) :]):
-            raise InputError(f"line {line}: has more cells than the header")
-        cells = {name: cell for name, cell in zip(header, row, strict=False) if name}
-        if any(cells.values()) and [_COLUMN_OF.get(label_key(cell)) for cell in row] != header:
-            yield line, dict.fromkeys(_COLUMNS, "") | cells
 
 
 def _placement(cells: dict[str, str]) -> Placement:

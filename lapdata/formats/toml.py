@@ -7,6 +7,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from lapdata.domain.errors import InputError, naming
+from lapdata.domain.limits import MAX_LIST_BYTES
 from lapdata.formats.text import read_text
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -15,9 +16,9 @@ Schema = TypeVar("Schema", bound=BaseModel)
 def read_toml(path: Path, schema: type[Schema]) -> Schema:
     with naming(path):
         try:
-            return schema.model_validate(tomllib.loads(read_text(path)))
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(f"is not valid TOML: {error}") from error
+            return schema.model_validate(tomllib.loads(read_text(path, limit=MAX_LIST_BYTES)))
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"is not valid TOML: {error}") from error

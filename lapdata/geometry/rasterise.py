@@ -8,11 +8,9 @@ from PIL import Image, ImageDraw
 
 from lapdata.domain.arrays import Mask
 from lapdata.domain.errors import InputError
+from lapdata.domain.limits import MAX_COORDINATE, MAX_POINTS
 from lapdata.domain.shapes import Point, Shape, ShapeKind
 from lapdata.geometry.png import decode_grey
-
-MAX_POINTS = 100_000
-MAX_COORDINATE = 100_000
 
 _LINE_WIDTH = 10
 _POINT_RADIUS = 5
@@ -63,7 +61,7 @@ def class_areas(mask: Mask) -> dict[int, int]:
     return {int(value): int(areas[value]) for value in np.flatnonzero(areas)}
 
 
-def runs(mask: Mask) -> tuple[np.ndarray, np.ndarray]:
+def runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where each run of one value starts in the flattened mask, and its value."""
     flat = mask.ravel()
     changes = np.ones(flat.size, bool)

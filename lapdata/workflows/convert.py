@@ -7,15 +7,23 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 
-from lapdata.domain.classes import ClassSet
-from lapdata.domain.errors import InputError, Problem, UsageError
+from lapdata.domain.errors import InputError, Problem, UsageError, as_text
+from lapdata.domain.label_map import LabelMap
 from lapdata.domain.progress import Progress, no_progress
-from lapdata.formats.annotated import AnnotatedImage
+from lapdata.formats.annotated import Reading
 from lapdata.formats.class_list import classes_from_names, read_class_list
+from lapdata.formats.label_table import Mappings, read_label_map
 from lapdata.formats.masks import encode_mask_quickly, may_be_own_mask
-from lapdata.formats.readers import FORMATS, find_sources, read_source, recognise
+from lapdata.formats.readers import (
+    FORMATS,
+    find_sources,
+    finish_reading,
+    folder_of,
+    list_readings,
+    recognise,
+)
 from lapdata.geometry.rasterise import rasterise
-from lapdata.system.parallel import in_processes
+from lapdata.system.parallel import in_processes, in_threads
 
 _CHUNK = 25
 _WORTH_PROCESSES = 400  # Fewer files are done before the workers have started.
@@ -23,47 +31,61 @@ _WORTH_PROCESSES = 400  # Fewer files are done before the workers have started.
 
 @dataclass(frozen=True, slots=True)
 class ConvertResult:
-    """`masks` are the files written; `in_subfolders` counts those whose names repeat."""
+    """`masks` are the files written; `in_subfolders` counts those whose names repeat.
+
+    In `partly_known` masks, 0 may hide a class that their source did not look for.
+    """
 
     format: str
     out: Path
     masks: tuple[Path, ...]
     in_subfolders: int
+    partly_known: int
+    notes: tuple[str, ...]
     problems: tuple[Problem, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class _Drawn:
+    """`path` names the mask."""
+
     source: Path
     picture: Path | None
-    name: str
+    path: Path
     staged: Path
+    partly_known: bool
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class _Job:
     format: str
-    classes: ClassSet
+    labels: LabelMap
     root: Path
     encoding: str | None
     staging: Path
 
-    def draw(self, sources: list[Path]) -> list[_Drawn | Problem]:
-        return [
-            item if isinstance(item, Problem) else self._stage(item)
-            for source in sources
-            for item in read_source(source, self.format, self.classes, self.root, self.encoding)
-        ]
+    def readings(self, source: Path) -> list[Reading | Problem]:
+        return list_readings(source, self.format, self.labels, self.root, self.encoding)
 
-    def _stage(self, item: AnnotatedImage) -> _Drawn | Problem:
+    def draw(self, sources: list[Path]) -> list[_Drawn | Problem]:
+        return [self.stage(reading) for source in sources for reading in self.readings(source)]
+
+    def stage(self, reading: Reading | Problem) -> _Drawn | Problem:
+        item = finish_reading(reading)
+        if isinstance(item, Problem):
+            return item
+        assert isinstance(reading, Reading)
         if item.rejected or item.unusable:
             mark = "rejected" if item.rejected else "unusable"
             return Problem(item.title, f"is marked as {mark}, so it gets no mask")
         staged = self.staging / uuid4().hex
         staged.write_bytes(encode_mask_quickly(rasterise(item.shapes, item.width, item.height)))
         picture = item.image if isinstance(item.image, Path) else None
-        name = Path(item.name) if FORMATS[self.format].many_pictures else item.source
-        return _Drawn(item.source, picture, name.stem, staged)
+        path = reading.path.with_name(item.name) if reading.path != item.source else item.source
+        partly = item.looked_for not in (None, self.labels.foreground_ids)
+        notes = tuple(as_text(f"{item.title}: {warning}") for warning in item.warnings)
+        return _Drawn(item.source, picture, path, staged, partly, notes)
 
 
 def convert(
@@ -72,13 +94,15 @@ def convert(
     classes: Path | str | Sequence[str],
     *,
     format: str | None = None,
+    mapping: Mappings = (),
     encoding: str | None = None,
     progress: Progress = no_progress,
 ) -> ConvertResult:
     """Write `out/NAME.png`, a mask of class ids, for each annotated picture in `source`.
 
-    `classes` is a class list file or the names themselves, background first. Inputs that share
-    a NAME keep their sub-folders. A file that cannot be converted is one of the `problems`.
+    `classes` is a class list file or the names themselves, background first, and `mapping` puts
+    other labels onto them. Inputs that share a NAME keep their sub-folders. A file that cannot
+    be converted is one of the `problems`.
     """
     source, out = Path(source), Path(out)
     if out.exists() and not out.is_dir():
@@ -87,13 +111,14 @@ def convert(
         class_set = read_class_list(Path(classes), encoding)
     else:
         class_set = classes_from_names(classes)
+    labels = read_label_map(mapping, class_set, encoding)
     format = format or recognise(source)
     sources = find_sources(source, format)
-    root = source if source.is_dir() else source.parent
+    root = folder_of(source)
     out.mkdir(parents=True, exist_ok=True)
     # Masks get their names last, when every input that they must not replace is known.
     with TemporaryDirectory(prefix=".converting-", dir=out) as staging:
-        job = _Job(format, class_set, root, encoding, Path(staging))
+        job = _Job(format, labels, root, encoding, Path(staging))
         items = list(_draw_all(job, sources, progress))
         drawn = [item for item in items if isinstance(item, _Drawn)]
         problems = [item for item in items if isinstance(item, Problem)]
@@ -109,10 +134,18 @@ def convert(
                 problems.append(Problem(str(item.source), str(error)))
     masks = tuple(target for _, target in written.values())
     nested = sum(mask.parent != out for mask in masks)
-    return ConvertResult(format, out, masks, nested, tuple(problems))
+    partly = sum(item.partly_known for item in drawn)
+    notes = tuple(note for item in drawn for note in item.notes)
+    return ConvertResult(format, out, masks, nested, partly, notes, tuple(problems))
 
 
 def _draw_all(job: _Job, sources: list[Path], progress: Progress) -> Iterator[_Drawn | Problem]:
+    if FORMATS[job.format].many_pictures and len(sources) < _WORTH_PROCESSES:
+        readings = [reading for source in sources for reading in job.readings(source)]
+        for done, item in enumerate(in_threads(job.stage, readings), 1):
+            yield item
+            progress("Converting", done, len(readings))
+        return
     chunks = [sources[start : start + _CHUNK] for start in range(0, len(sources), _CHUNK)]
     run = in_processes if len(sources) >= _WORTH_PROCESSES else map
     for done, items in enumerate(run(job.draw, chunks), 1):
@@ -124,11 +157,15 @@ def _targets(drawn: list[_Drawn], sources: list[Path], root: Path, out: Path) ->
     # Names are compared without case, as macOS and Windows do. Sources that failed count too,
     # so that mending one does not move another's mask.
     failed = set(sources) - {item.source for item in drawn}
-    names = [item.name for item in drawn] + [source.stem for source in failed]
-    uses = Counter(name.casefold() for name in names)
-    for item in drawn:
-        folder = item.source.parent.relative_to(root) if uses[item.name.casefold()] > 1 else ""
-        yield out / folder / f"{item.name}.png"
+    paths = [*(item.path for item in drawn), *failed]
+    uses = Counter(path.stem.casefold() for path in paths)
+    tops = (root, root.resolve(), root.resolve().parent)
+    for path in (item.path for item in drawn):
+        folder = Path()
+        if uses[path.stem.casefold()] > 1:
+            below = (path.parent.relative_to(top) for top in tops if path.is_relative_to(top))
+            folder = next(below, folder)
+        yield out / folder / f"{path.stem}.png"
 
 
 def _publish(file: Path, target: Path, inputs: set[tuple[int, int] | None]) -> None:

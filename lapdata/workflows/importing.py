@@ -1,29 +1,39 @@
 """`import`: annotations made elsewhere, and packs that come back."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
-import numpy as np
 from sqlalchemy import select
 
 from lapdata.domain.classes import label_key
 from lapdata.domain.errors import InputError, Problem, UsageError, as_text
 from lapdata.domain.patients import Placement
 from lapdata.domain.progress import Progress, no_progress
-from lapdata.domain.review import Channel, Person, State
+from lapdata.domain.review import Channel, State
 from lapdata.domain.shapes import Annotation
-from lapdata.formats.annotated import AnnotatedImage
-from lapdata.formats.readers import find_sources, read_source, recognise
-from lapdata.geometry.rasterise import rasterise
-from lapdata.store.reviews import find_person, read_annotations, review_of
+from lapdata.formats.annotated import AnnotatedImage, Reading
+from lapdata.formats.label_table import Mappings, read_label_map
+from lapdata.formats.own_export import own_export
+from lapdata.formats.picture_files import NOT_FOUND
+from lapdata.formats.readers import (
+    FORMATS,
+    find_sources,
+    finish_reading,
+    folder_of,
+    list_readings,
+    recognise,
+)
+from lapdata.store.reviews import find_person, review_of
 from lapdata.store.store import Store
-from lapdata.store.tables import AnyRow, frames, revisions
+from lapdata.store.tables import AnyRow, frames
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.answers import Outcome, receive
 from lapdata.workflows.desk import Desk, Origin, open_desk
+from lapdata.workflows.import_versions import Version, versions_of
 from lapdata.workflows.intake import Intake, require_text
 from lapdata.workflows.links import Leak
 from lapdata.workflows.packs import PACK_KEY, frame_in_name, read_answer
@@ -38,17 +48,20 @@ from lapdata.workflows.stills import (
 )
 
 _BATCH = 200
+_FRAME_ID = re.compile(r"[0-9a-f]{16}")
 _ARCHIVES = (".zip", ".7z", ".rar", ".tar", ".gz", ".tgz")
+_OUTDATED = "outdated"
 _NO_PATIENT = "import never guesses patients; give --patients CSV or --patient-pattern REGEX"
 
 
 @dataclass(frozen=True, slots=True)
 class ImportResult:
-    """Of the files: `taken` changed their frames, `known` had been imported before, and
-    `unanswered` are those of a pack that hold no work or no verdict yet."""
+    """Of the files: `taken` changed their frames, `known` say what those say already, `outdated`
+    are earlier versions, and `unanswered` are those of a pack that hold no work or verdict yet."""
 
     taken: int
     known: int
+    outdated: int
     unanswered: int
     frames_added: int
     patients: list[PatientInfo]
@@ -73,17 +86,20 @@ def import_annotations(
     path: Path | str,
     *,
     format: str | None = None,
+    mapping: Mappings = (),
     patients: Path | str | None = None,
     patient_pattern: str | None = None,
     by: str | None = None,
     approved: bool = False,
+    revert: bool = False,
     encoding: str | None = None,
     progress: Progress = no_progress,
 ) -> ImportResult:
     """Take in a file or folder of annotations, which then wait for review.
 
     `by` names their author, or whose pack it is. `approved` records reference data as imported
-    and approved, with no review.
+    and approved, with no review. `mapping` puts other labels onto the classes. A file that holds
+    an earlier version of its frame is only taken with `revert`.
     """
     path = Path(path).resolve()
     if by is not None and approved:
@@ -97,20 +113,27 @@ def import_annotations(
     format = format or recognise(path)
     sources = find_sources(path, format)
     encoding = encoding or store.settings.encoding
-    placer = Placer(patients, patient_pattern, encoding, sources)
-    root, classes = path if path.is_dir() else path.parent, store.classes()
+    root, labels = folder_of(path), read_label_map(mapping, store.classes(), encoding)
+    export = own_export(root)
+    listed = (list_readings(source, format, labels, root, encoding) for source in sources)
+    readings = list(_each_picture_once(chain.from_iterable(listed)))
+    paths = (reading.path for reading in readings if isinstance(reading, Reading))
+    placer = Placer(patients, patient_pattern, encoding, paths)
 
-    def read(source: Path) -> list[_Read | Problem]:
-        files = read_source(source, format, classes, root, encoding)
-        return [f if isinstance(f, Problem) else _locate(store, placer, root, f) for f in files]
+    def read(reading: Reading | Problem) -> _Read | Problem:
+        if isinstance(file := finish_reading(reading), Problem):
+            return file
+        return _locate(store, placer, root, export.describe(file, labels) if export else file)
 
     def read_all() -> Iterator[_Read | Problem]:
-        for done, items in enumerate(in_threads(read, sources), 1):
-            progress("Importing", done, len(sources))
-            yield from items
+        for done, item in enumerate(in_threads(read, readings), 1):
+            progress("Importing", done, len(readings))
+            yield item
 
-    importer = _Importer(store, person, approved, classes.foreground_ids)
-    items = read_all()
+    importer = _Importer(
+        store, Origin(Channel.IMPORT, person, labels.foreground_ids), approved, revert
+    )
+    items = _join_repeats(read_all()) if FORMATS[format].repeats else read_all()
     while batch := list(islice(items, _BATCH)):
         importer.take(batch)
     importer.take_the_dark()
@@ -122,6 +145,7 @@ def import_annotations(
     return ImportResult(
         counts[Outcome.ACCEPTED],
         counts[Outcome.KNOWN],
+        counts[_OUTDATED],
         counts[None],
         intake.frames_added,
         described,
@@ -131,25 +155,31 @@ def import_annotations(
     )
 
 
+def _each_picture_once(readings: Iterable[Reading | Problem]) -> Iterator[Reading | Problem]:
+    firsts: dict[Path, Reading] = {}
+    for one in readings:
+        if isinstance(one, Reading) and (first := firsts.setdefault(one.path, one)) is not one:
+            cause = f"{one.path.name}: {first.source} has already annotated this picture"
+            yield Problem(str(one.source), cause)
+        else:
+            yield one
+
+
 def _locate(store: Store, placer: Placer, root: Path, file: AnnotatedImage) -> _Read | Problem:
     """Find a file's frame, or else its patient and its picture, which is stored."""
     slim = replace(file, image=None)
     if PACK_KEY in file.extra:
         return _Read(slim, packed=True)
     in_pack = frame_in_name(file.name)
-    named = select(frames.c.id).where(frames.c.id == (in_pack or as_text(Path(file.name).stem)))
-    with store.reading() as connection:
-        frame = connection.scalar(named)
-    if frame is not None:
-        return _Read(slim, frame, packed=in_pack is not None)
+    if _FRAME_ID.fullmatch(frame := in_pack or Path(file.name).stem):
+        with store.reading() as connection:
+            if connection.scalar(select(frames.c.id).where(frames.c.id == frame)):
+                return _Read(slim, frame, packed=in_pack is not None)
     try:
-        if not placer.given:
-            raise InputError(_NO_PATIENT)
-        picture = file.image if isinstance(file.image, Path) else file.source.with_name(file.name)
-        placement = placer.place(root, picture, file.source)
+        if file.image is None and (placer.given or file.placement):
+            raise InputError(f'its picture "{file.name}" {NOT_FOUND}')
+        placement = _place(placer, root, file)
         require_text(placement.patient, file.name)
-        if file.image is None:
-            raise InputError(f'its picture "{file.name}" was not found')
         if isinstance(file.image, Path):
             still = store_still(store.root, file.image, file.name)
         else:
@@ -159,14 +189,51 @@ def _locate(store: Store, placer: Placer, root: Path, file: AnnotatedImage) -> _
         return Problem(file.title, str(error))
 
 
+def _place(placer: Placer, root: Path, file: AnnotatedImage) -> Placement:
+    """The user's word on the patient goes before the layout's."""
+    if not placer.given:
+        if file.placement is None:
+            raise InputError(_NO_PATIENT)
+        return file.placement
+    picture = file.image if isinstance(file.image, Path) else file.source.parent / file.name
+    given = placer.place(root, picture, file.source)
+    if file.placement is None or given.sequence or given.time_s is not None:
+        return given
+    return replace(given, sequence=file.placement.sequence, time_s=file.placement.time_s)
+
+
+def _join_repeats(items: Iterable[_Read | Problem]) -> Iterator[_Read | Problem]:
+    """Make one of a patient's files that show the same picture. They come a patient at a time."""
+    whose = None
+    pictures: dict[tuple[str, str], list[_Read]] = defaultdict(list)
+    for item in items:
+        if isinstance(item, Problem) or item.still is None or item.placement is None:
+            yield item
+            continue
+        if item.file.placement != whose:
+            yield from map(_joined, pictures.values())
+            pictures.clear()
+            whose = item.file.placement
+        pictures[item.placement.patient, item.still.sha256].append(item)
+    yield from map(_joined, pictures.values())
+
+
+def _joined(reads: list[_Read]) -> _Read:
+    """Of two files that speak of one class, the one that speaks of more classes wins."""
+    first, *rest = sorted((read.file for read in reads), key=lambda f: len(f.looked_for or ()))
+    version, size = Version(Annotation(first.shapes), first.looked_for), (first.width, first.height)
+    for file in rest:
+        version = Version(Annotation(file.shapes), file.looked_for).over(version, size)
+    file = replace(reads[0].file, shapes=version.annotation.shapes, looked_for=version.looked_for)
+    return replace(reads[0], file=file)
+
+
 class _Importer:
-    def __init__(
-        self, store: Store, person: Person | None, approved: bool, looked_for: frozenset[int]
-    ) -> None:
+    def __init__(self, store: Store, origin: Origin, approved: bool, revert: bool) -> None:
         self.intake = Intake()
-        self.counts: Counter[Outcome | None] = Counter()
-        self._store, self._approved = store, approved
-        self._origin = Origin(Channel.IMPORT, person, looked_for)
+        self.counts: Counter[Outcome | str | None] = Counter()
+        self._store, self._origin = store, origin
+        self._approved, self._revert = approved, revert
         self._stills = StillBatch("import")
         self._tags = {label_key(tag): tag for tag in store.settings.tags}
         self._dark: list[_Read] = []
@@ -201,7 +268,7 @@ class _Importer:
             self.intake.problems.append(Problem(read.file.title, cause))
         return receipt.outcome
 
-    def _take_work(self, desk: Desk, read: _Read) -> Outcome:
+    def _take_work(self, desk: Desk, read: _Read) -> Outcome | str:
         file, flags = read.file, {label_key(flag) for flag in read.file.flags}
         if file.rejected:
             raise InputError("is marked as rejected")
@@ -212,12 +279,13 @@ class _Importer:
             raise InputError(
                 f"is {file.width}×{file.height}, and its picture {frame.width}×{frame.height}"
             )
-        if self._is_known(desk, frame, annotation):
-            outcome = Outcome.KNOWN
-        else:
-            save = desk.import_approved if self._approved else desk.submit
-            save(frame.id, annotation, self._origin)
-            outcome = Outcome.ACCEPTED
+        outcome = self._save(desk, frame, Version(annotation, file.looked_for))
+        if outcome == _OUTDATED:
+            self.intake.notes.append(
+                f"{file.title}: is an earlier version of frame {frame.id}, which has changed "
+                "since and stays as it is; --revert takes it"
+            )
+        self.intake.notes += [f"{file.title}: {warning}" for warning in file.warnings]
         self.intake.frames_added += is_new
         self.intake.patient_ids.add(frame.patient_id)
         return outcome
@@ -242,21 +310,24 @@ class _Importer:
         self.intake.correct(connection, known.id, known.patient_id, patient_id)
         return desk.frame(known.id), False
 
-    def _is_known(self, desk: Desk, frame: AnyRow, annotation: Annotation) -> bool:
-        """Whether this says nothing new. An old file must not undo what was done since."""
-        if frame.revision_id is None:
-            return False
-        if self._approved and frame.state != State.APPROVED and not review_of(frame).worked_on:
-            return False
-        earlier = select(revisions.c.id).where(
-            revisions.c.frame_id == frame.id, revisions.c.digest == annotation.digest()
-        )
-        if desk.connection.execute(earlier).first():
-            return True
-        latest = read_annotations(desk.connection, [frame.revision_id])[frame.revision_id]
-        masks = [rasterise(one.shapes, frame.width, frame.height) for one in (latest, annotation)]
-        return (
-            annotation.tags <= latest.tags
-            and annotation.unusable == latest.unusable
-            and np.array_equal(masks[0], masks[1])
-        )
+    def _save(self, desk: Desk, frame: AnyRow, new: Version) -> Outcome | str:
+        """Unless it says nothing new. Running an old import again must undo nothing."""
+        size, awaits_approval = (frame.width, frame.height), frame.state != State.APPROVED
+        if versions := versions_of(desk.connection, frame):
+            latest, *earlier = versions
+            if new.repeats(latest, size):
+                if not (self._approved and awaits_approval) or review_of(frame).worked_on:
+                    return Outcome.KNOWN
+            elif not self._revert and any(new.repeats(old, size) for old in earlier):
+                return _OUTDATED
+            if self._approved and awaits_approval and new.leaves_out(latest):
+                raise InputError(
+                    f"frame {frame.id} has other classes that wait for review, "
+                    "and --approved would approve those too"
+                )
+            new = new.over(latest, size)
+        origin = self._origin
+        if new.looked_for is not None:
+            origin = replace(origin, looked_for=new.looked_for)
+        (desk.import_approved if self._approved else desk.submit)(frame.id, new.annotation, origin)
+        return Outcome.ACCEPTED

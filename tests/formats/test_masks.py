@@ -90,7 +90,7 @@ def test_each_defect_of_a_folder_is_named(tmp_path):
     expected = {
         pair(
             tmp_path, "seven", np.where(MASK == 3, 7, MASK)
-        ): 'value 7, which is no class; the nearest class is 4 "vésicule"',
+        ): 'value 7, which is no class; the last class is 4 "vésicule"',
         pair(tmp_path, "turned", MASK.T): "is 2×4, but its image turned.jpg is 4×2",
         put(tmp_path / "masks" / "lone.png", encoded(MASK)): "has no image",
         put(tmp_path / "images" / "bare.png", encoded(noise())): "has no mask",

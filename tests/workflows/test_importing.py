@@ -69,13 +69,31 @@ def test_a_change_after_approval_starts_review_again(workspace, data):
     assert sorted(states(workspace)) == ["approved"] * 3 + ["in_review"]
 
     # Neither the old file nor another --approved gets round the review.
-    assert (
-        workspace.import_annotations(original, patients=data / "patients.csv", approved=True).known
-        == 4
-    )
+    old = workspace.import_annotations(original, patients=data / "patients.csv", approved=True)
+    assert (old.taken, old.known, old.outdated) == (0, 3, 1)
     change_mask(data / "masks/4_0.png")
     assert "bypass" in run(approved=True).problems[0].cause
     assert states(workspace).count("in_review") == 1
+
+
+def test_an_earlier_version_is_named_and_taken_only_on_request(workspace, data, cli):
+    def run(folder, *options):
+        where = ("--patient-pattern", r"^\d+", "-w", workspace.root)
+        return cli("import", folder, "--approved", *where, *options)
+
+    def exported():
+        (frame,) = [frame for frame in workspace.frames() if frame.source == "4_0.png"]
+        return Image.open(workspace.export(split="none").folder / "masks" / f"{frame.id}.png")
+
+    original = shutil.copytree(data, data.with_name("original"))
+    run(data)
+    change_mask(data / "masks/4_0.png")
+    run(data)
+    again = run(original)
+    assert "1 out of date" in again.out and "4_0.png: is an earlier version" in again.err
+    assert np.array_equal(exported(), Image.open(data / "masks/4_0.png"))
+    assert [run(original, "--revert", "--json").json["taken"] for _ in range(2)] == [1, 0]
+    assert np.array_equal(exported(), Image.open(original / "masks/4_0.png"))
 
 
 def test_its_author_cannot_review_an_import(workspace, data):
