@@ -10,7 +10,19 @@ from pathlib import Path
 
 from lapdata.system.parallel import core_count
 
-NAMES = ("ingest", "convert", "score", "inference", "propagate", "selection", "sync")
+NAMES = (
+    "ingest",
+    "convert",
+    "score",
+    "inference",
+    "propagate",
+    "selection",
+    "sync",
+    "scan",
+    "video",
+    "importing",
+    "export",
+)
 
 if "LAPDATA_TEST_DATA" not in os.environ:
     sys.exit("set LAPDATA_TEST_DATA to the folder of real data")

@@ -7,11 +7,12 @@ from lapdata.domain.errors import LapdataError
 
 if TYPE_CHECKING:
     from lapdata.workflows.convert import convert
+    from lapdata.workflows.dataset import Dataset
     from lapdata.workflows.demo import demo
     from lapdata.workflows.score import score
     from lapdata.workflows.workspace import Workspace
 
-__all__ = ["LapdataError", "Workspace", "convert", "demo", "score"]
+__all__ = ["Dataset", "LapdataError", "Workspace", "convert", "demo", "score"]
 
 
 def __getattr__(name: str) -> Any:

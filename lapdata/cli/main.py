@@ -7,6 +7,7 @@ import typer
 
 from lapdata.cli import (
     browse,
+    compare,
     convert,
     demo,
     evaluate,
@@ -25,6 +26,8 @@ from lapdata.cli import (
     team,
     train,
 )
+from lapdata.cli import qc_agreement as qc_agreement
+from lapdata.cli import qc_check as qc_check
 from lapdata.cli import serve as serve  # Adds its commands to `review` and `team`.
 from lapdata.cli.console import err
 from lapdata.domain.errors import LapdataError, UsageError
@@ -50,6 +53,7 @@ for module in (
     predict,
     propagate,
     evaluate,
+    compare,
     browse,
     export,
     qc,

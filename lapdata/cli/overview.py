@@ -6,6 +6,7 @@ import typer
 
 from lapdata.cli.console import count, say, show_json, show_table, suggest, warn
 from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
+from lapdata.cli.review import show_awaited
 from lapdata.domain.segments import clock
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def status(json: JsonOption = False, workspace: WorkspaceOption = None) -> None:
         _show_team(found)
     if found.aside:
         warn(f"{count(found.aside, 'doubtful answer')} kept aside")
+    show_awaited(found.awaited)
     return suggest(found.next_step)
 
 

@@ -12,8 +12,9 @@ from lapdata.store.store import Store
 from lapdata.store.tables import answers, assignments, frames, releases, revisions, runs, videos
 from lapdata.workflows.answers import IS_ASIDE
 from lapdata.workflows.assigning import IS_NEW, MAY_GO_OUT, next_to_annotate
-from lapdata.workflows.desk import IS_OPEN
+from lapdata.workflows.desk import queue_lengths
 from lapdata.workflows.pace import Pace, ProposalUse, RecentWork, hours_left, proposal_use
+from lapdata.workflows.readings import Awaited, awaited_readings
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +47,7 @@ class Status:
     hours_left: float | None
     hours_left_in_all: float | None
     aside: int
+    awaited: list[Awaited]
     runs: int
     releases: int
     next_step: str = ""
@@ -63,9 +65,7 @@ def status(store: Store) -> Status:
         kind = (frames.c.state, NOT_HELD, frames.c.patient_id)
         grouped = select(*kind, func.count()).group_by(frames.c.state, frames.c.held, kind[2])
         groups = connection.execute(grouped).all()
-        queue = assignments.c["person_id", "tier"]
-        lengths = select(*queue, func.count()).where(IS_OPEN).group_by(*queue)
-        waiting = {(row[0], row[1]): row[2] for row in connection.execute(lengths)}
+        waiting = {tier: queue_lengths(connection, assignments.c.tier == tier) for tier in Tier}
         latest = revisions.join(frames, frames.c.revision_id == revisions.c.id)
         work = RecentWork(connection)
         tiers = {tier: work.pace(tier) for tier in (Tier.ANNOTATOR, *protocol.reviewers)}
@@ -87,9 +87,7 @@ def status(store: Store) -> Status:
                 else None
             ),
             queues=[
-                Queue(
-                    person.name, tier, waiting.get((person.id, tier), 0), work.pace(tier, person.id)
-                )
+                Queue(person.name, tier, waiting[tier][person.id], work.pace(tier, person.id))
                 for tier in Tier
                 for person in read_team(connection).values()
                 if person.active and tier in person.roles
@@ -99,6 +97,7 @@ def status(store: Store) -> Status:
             hours_left=hours_left(begun, tiers),
             hours_left_in_all=hours_left(every, tiers),
             aside=count(answers, IS_ASIDE),
+            awaited=awaited_readings(connection, protocol),
             runs=count(runs, runs.c.finished_at.is_not(None)),
             releases=count(releases),
         )

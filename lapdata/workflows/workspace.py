@@ -8,12 +8,16 @@ from lapdata.domain.presets import DEFAULT_PRESET, preset_classes
 from lapdata.formats.class_list import read_class_list
 from lapdata.store.settings import SETTINGS_FILE
 from lapdata.store.store import Store, find_root
+from lapdata.workflows.agreement import agreement
 from lapdata.workflows.answers import aside, resolve
 from lapdata.workflows.assigning import assign
+from lapdata.workflows.blackouts import blackout
 from lapdata.workflows.browse import browse
 from lapdata.workflows.classes import add_class, rename_class, replace_classes
+from lapdata.workflows.compare import compare
 from lapdata.workflows.evaluate import evaluate
 from lapdata.workflows.export import export
+from lapdata.workflows.held import held, screen
 from lapdata.workflows.holds import hold, release
 from lapdata.workflows.importing import import_annotations
 from lapdata.workflows.ingest import ingest
@@ -24,6 +28,8 @@ from lapdata.workflows.patients import move, patients
 from lapdata.workflows.preannotate import preannotate
 from lapdata.workflows.predict import predict
 from lapdata.workflows.propagate import propagate
+from lapdata.workflows.qc_check import check, summarise_findings
+from lapdata.workflows.releases import compare_releases, list_releases, rebuild_release
 from lapdata.workflows.run_tools import describe_runs, export_onnx
 from lapdata.workflows.runs import list_runs
 from lapdata.workflows.segments import segments
@@ -116,3 +122,13 @@ class Workspace(Store):
     evaluate = evaluate
     browse = browse
     export = export
+    agreement = agreement
+    blackout = blackout
+    held = held
+    screen = screen
+    check = check
+    summarise_findings = summarise_findings
+    releases = list_releases
+    compare_releases = compare_releases
+    rebuild_release = rebuild_release
+    compare = compare
