@@ -30,7 +30,7 @@ def train(
         str,
         typer.Option(
             metavar="RECIPE",
-            help="amay-net, amay-net-paper, quick, accurate, or a file in the workspace's models/.",
+            help="amay-net, vivim, quick, accurate, ... or a file in the workspace's models/.",
         ),
     ] = "amay-net",
     minutes: Annotated[
@@ -59,7 +59,7 @@ def train(
 
     Example: `lapdata train --minutes 10 --name first`
     """
-    with _live_display() as (watch, progress):
+    with live_display("`lapdata train --name {run}`") as (watch, progress):
         result = open_workspace(workspace).train(
             model,
             minutes=minutes,
@@ -95,8 +95,9 @@ def _line(status: TrainingStatus) -> str:
 
 
 @contextmanager
-def _live_display() -> Iterator[tuple[Watch, Report]]:
-    """A bar on a terminal, and plain lines now and then in a log."""
+def live_display(resuming: str) -> Iterator[tuple[Watch, Report]]:
+    """A bar on a terminal, and plain lines now and then in a log. `resuming` is the command that
+    goes on after Ctrl-C, in which {run} stands for the run's name."""
     from rich.progress import BarColumn, Progress, TextColumn
 
     columns = BarColumn(bar_width=14), TextColumn("{task.description}", markup=False)
@@ -108,23 +109,23 @@ def _live_display() -> Iterator[tuple[Watch, Report]]:
 
         def watch(status: TrainingStatus) -> None:
             nonlocal run, printed
-            run = status.run
+            run, printed = status.run, printed if status.run == run else -math.inf
             line = _line(status) if status.done < 1 else f"{_line(status)}  finishing"
-            display.update(bar, total=1, completed=status.done, description=line)
+            display.update(bar, total=1, completed=status.done, description=f"{run} {line}")
             due = status.seconds - printed >= _SECONDS_BETWEEN_LINES or status.done == 1
             if due and not err.is_terminal:
                 printed = status.seconds
                 err.print(f"{run} {line}", soft_wrap=True)
 
         def preparing(activity: str, done: float, total: float) -> None:
-            if run is None and activity != "Training":
+            if activity != "Training":
                 display.update(bar, total=total, completed=done, description=activity)
 
         try:
             yield watch, preparing
         except KeyboardInterrupt:
             if run is not None:
-                warn(f"Stopped. `lapdata train --name {run}` goes on from the last checkpoint.")
+                warn(f"Stopped. {resuming.format(run=run)} goes on from the last checkpoint.")
             raise
 
 
@@ -136,6 +137,13 @@ def _show(result: "TrainResult") -> None:
         f"{count(result.patients, 'patient')}: {outcome.epochs:.1f} epochs at "
         f"{outcome.size[0]}×{outcome.size[1]}, {_clock(outcome.seconds)} on {outcome.device}."
     )
+    if result.clip_frames > 1 and result.spacing_s is not None:
+        say(f"Its clips are {result.clip_frames} frames, {result.spacing_s:g} s apart.")
+    elif result.clip_frames > 1:
+        warn(
+            "No approved frame has a neighbour in time, so each clip was one still repeated. "
+            "A one-frame model is quicker for stills."
+        )
     if outcome.left_out:
         warn(
             f"There was no time to encode {outcome.left_out:,} of them, so they taught nothing. "

@@ -1,6 +1,8 @@
 """Drawn examples and a tiny recipe, which train in a second or two."""
 
 import itertools
+from dataclasses import replace
+from hashlib import sha256
 
 import cv2
 import numpy as np
@@ -8,7 +10,11 @@ import pytest
 import torch
 
 from lapdata.domain.examples import Example
+from lapdata.domain.progress import no_progress
 from lapdata.formats.masks import encode_mask
+from lapdata.models.encoder import FeatureCache
+from lapdata.models.quick import QuickNet
+from lapdata.models.quick_training import train_quick
 from lapdata.models.recipes import Recipe
 from lapdata.models.reports import no_watch
 from lapdata.models.run_files import RunCard
@@ -18,8 +24,15 @@ CLASSES = ["background", "disc", "box"]
 TINY_NETWORKS = {
     "accurate": {"backbone": "test_resnet", "channels": 16, "encoder_blocks": 1},
     "amay-net": {"backbone": "test_resnet", "channels": 16},
+    "attention-unet": {"backbone": "test_resnet", "channels": [32, 16, 16, 8]},
+    "convlstm-unet": {"backbone": "test_resnet", "channels": [32, 16, 16], "frames": 3},
+    "deeplabv3plus": {"backbone": "test_resnet", "channels": 16},
+    "fpn": {"backbone": "test_resnet", "channels": 64},
+    "unet": {"backbone": "test_resnet", "channels": [32, 16, 16, 8, 8]},
+    "vivim": {"backbone": "test_resnet", "channels": 16, "layers": 1, "frames": 3},
+    "vivit": {"blocks": 1, "patches": 6, "channels": 16, "frames": 3},
 }
-"""Every architecture but quick has a line here, and with it passes test_architectures.py."""
+"""Every architecture that is fitted in steps needs a line here: all but quick."""
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +71,8 @@ def write_example(folder, name, picture, mask, looked_for=(1, 2)):
     cv2.imwrite(str(image), picture[..., ::-1])
     mask_file.write_bytes(encode_mask(mask))
     height, width = mask.shape
-    return Example(name, 0, "p", None, image, mask_file, width, height, frozenset(looked_for))
+    example = Example(name, 0, "p", None, image, mask_file, width, height, frozenset(looked_for))
+    return replace(example, checksum=sha256(image.read_bytes()).hexdigest())
 
 
 def draw_examples(folder, seeds, **size):
@@ -66,7 +80,9 @@ def draw_examples(folder, seeds, **size):
 
 
 def tiny_card(architecture="amay-net", network=(), training=(), **card):
-    tiny = {"architecture": architecture, "pretrained": False, **TINY_NETWORKS[architecture]}
+    tiny = {"architecture": architecture}
+    if architecture != "quick":
+        tiny |= {"pretrained": False, **TINY_NETWORKS[architecture]}
     recipe = {
         "network": tiny | dict(network),
         "training": {"width": 96, "batch": 4, "epochs": 2, "rate": 0.02} | dict(training),
@@ -84,4 +100,7 @@ def ticking(seconds):
 def fit(folder, card, fitted, tuned=(), stopwatch=None, watch=no_watch, device="cpu"):
     network = starting_network(card, None, None)
     stopwatch = stopwatch or ticking(1e-6)
+    if isinstance(network, QuickNet):
+        features = FeatureCache(folder.parent, None, device=device)
+        return train_quick(folder, card, network, fitted, tuned, features, stopwatch, no_progress)
     return Trainer(folder, card, network, fitted, tuned, torch.device(device), stopwatch).run(watch)

@@ -1,19 +1,26 @@
-"""What every architecture that learns from pictures must do."""
+"""What every architecture must do."""
 
 import numpy as np
 import pytest
 import torch
 
+from lapdata.models.architectures import ARCHITECTURES
 from lapdata.models.predictor import Predictor
 from lapdata.models.run_files import CHECKPOINT, WEIGHTS
 from lapdata.models.segmenter import Truth
 from lapdata.models.training import starting_network
 from tests.models.drawn import TINY_NETWORKS, draw_examples, draw_frame, fit, ticking, tiny_card
-
-pytestmark = pytest.mark.parametrize("architecture", TINY_NETWORKS)
+from tests.stand_in_encoder import stand_in_encoder  # noqa: F401
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, NO_GPU])]
+
+
+@pytest.fixture(params=ARCHITECTURES)
+def architecture(request):
+    if request.param == "quick":
+        request.getfixturevalue("stand_in_encoder")
+    return request.param
 
 
 def truth_of(masks):
@@ -36,14 +43,23 @@ def test_a_batch_with_every_pixel_ignored_teaches_nothing(architecture):
     assert not any(p.grad.any() for p in network.parameters() if p.requires_grad)
 
 
-@pytest.mark.parametrize("size", [(1, 1), (33, 47), (70, 31), (64, 96)])
-def test_any_size_gives_probabilities_of_that_size(architecture, size):
+def test_a_class_that_nobody_looked_for_costs_nothing_on_the_background(architecture):
     network = starting_network(tiny_card(architecture), None, None).eval()
-    probabilities = network(torch.randn(1, 3, *size)).exp()
-    assert probabilities.shape == (1, 3, *size)
-    torch.testing.assert_close(probabilities.sum(1), torch.ones(1, *size))
+    pictures, masks = torch.randn(2, 3, 64, 64), torch.zeros(2, 64, 64, dtype=torch.int64)
+    nobody_looked = Truth(masks, torch.tensor([[False, True, True]] * 2))
+    assert network.loss(pictures, nobody_looked)[0] == pytest.approx(0, abs=1e-4)
+    assert network.loss(pictures, truth_of(masks))[0] > 0.1
 
 
+def test_any_size_gives_probabilities_of_that_size(architecture):
+    network = starting_network(tiny_card(architecture), None, None).eval()
+    for size in (1, 1), (33, 47), (70, 31), (64, 96):
+        probabilities = network(torch.randn(1, 3, *size)).exp()
+        assert probabilities.shape == (1, 3, *size)
+        torch.testing.assert_close(probabilities.sum(1), torch.ones(1, *size))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_it_overfits_a_few_frames_and_loads_again(architecture, device, tmp_path):
     examples = draw_examples(tmp_path, range(4))
@@ -60,7 +76,11 @@ def test_it_overfits_a_few_frames_and_loads_again(architecture, device, tmp_path
     assert dice == pytest.approx(scores.dice["disc"], abs=1e-3)
 
 
-@pytest.mark.parametrize("schedule", ["linear", "plateau"])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("architecture", "schedule"),
+    [*((name, "linear") for name in TINY_NETWORKS), ("amay-net", "plateau"), ("vivim", "plateau")],
+)
 def test_a_resumed_run_equals_an_undisturbed_one(architecture, schedule, tmp_path):
     examples = draw_examples(tmp_path, range(6))
     training = {"epochs": 4, "schedule": schedule, "first_scale": 0.6}
