@@ -157,7 +157,7 @@ def _targets(drawn: list[_Drawn], sources: list[Path], root: Path, out: Path) ->
     # Names are compared without case, as macOS and Windows do. Sources that failed count too,
     # so that mending one does not move another's mask.
     failed = set(sources) - {item.source for item in drawn}
-    paths = [*(item.path for item in drawn), *failed]
+    paths = {item.path for item in drawn} | failed
     uses = Counter(path.stem.casefold() for path in paths)
     tops = (root, root.resolve(), root.resolve().parent)
     for path in (item.path for item in drawn):

@@ -1,31 +1,17 @@
 """Pixels against LabelMe's: the PNGs that it ships, and the program itself."""
 
-import json
-import subprocess
-
 import numpy as np
 import pytest
 from PIL import Image
 
-from lapdata.domain.classes import ClassSet
 from lapdata.domain.errors import Problem
 from lapdata.formats.class_list import read_class_list
 from lapdata.formats.labelme import encode_labelme
-from lapdata.formats.readers import find_sources, read_source
+from lapdata.formats.readers import read_source
 from lapdata.geometry.rasterise import rasterise
-from tests.environments import python_with, skip_without_libraries
 from tests.labelme_files import CLASSES, encoded, in_base64, noise, put, record, write_labelme
+from tests.labelme_oracle import assert_labelme_agrees
 
-# A file that LabelMe refuses to open still has shapes that its rasteriser can paint.
-LABELME_MASKS = """
-import json, sys
-import numpy as np
-from labelme import LabelFile, utils
-
-for number, job in enumerate(json.load(sys.stdin)):
-    shapes = job["shapes"] if "shapes" in job else LabelFile(job["file"]).shapes
-    np.save(f"{number}.npy", utils.shapes_to_label(job["size"], shapes, job["ids"])[0])
-"""
 POINT_COUNTS = {
     "polygon": (3, 30),
     "rectangle": (2, 2),
@@ -42,15 +28,6 @@ def mask_of(file, classes):
     [item] = read_source(file, "labelme", classes, file.parent)
     assert not isinstance(item, Problem), item
     return rasterise(item.shapes, item.width, item.height)
-
-
-def assert_labelme_agrees(folder, jobs, masks):
-    jobs = [job | {"size": mask.shape} for job, mask in zip(jobs, masks, strict=True)]
-    command = [python_with("labelme==6.3.1"), "-c", LABELME_MASKS]
-    skip_without_libraries(command[0], "PyQt5.QtWidgets")
-    subprocess.run(command, input=json.dumps(jobs), text=True, cwd=folder, check=True)
-    for number, mask in enumerate(masks):
-        assert np.array_equal(np.load(folder / f"{number}.npy"), mask), jobs[number]
 
 
 def random_record(random, ids, width, height):
@@ -82,32 +59,6 @@ def test_random_shapes_equal_labelmes_as_read_and_as_written(tmp_path):
         for path in (file, put(tmp_path / f"{number}-written.json", content)):
             jobs.append({"file": str(path), "ids": ids})
             masks.append(mask_of(file, CLASSES))
-    assert_labelme_agrees(tmp_path, jobs, masks)
-
-
-@pytest.mark.slow
-def test_every_real_file_equals_labelmes_or_names_its_cause(real_data, tmp_path):
-    folders = [real_data / "annotations" / name for name in ("labelme", "xanylabeling")]
-    jobs, masks, refused = [], [], []
-    for file in (file for folder in folders for file in find_sources(folder, "labelme")):
-        document = json.loads(file.read_bytes())
-        shapes = document["shapes"] or []
-        labels = {shape["label"] for shape in shapes}
-        classes = ClassSet.from_names(["background", *sorted(labels - {"__ignore__"})])
-        [item] = read_source(file, "labelme", classes, file.parent)
-        if isinstance(item, Problem):
-            assert "states no image size" in item.cause
-            refused.append(file.name)
-            continue
-        for shape in shapes:
-            if shape["shape_type"] == "rectangle" and len(shape["points"]) == 4:
-                shape["points"] = shape["points"][::2]
-        has_mask = any(shape.get("mask") for shape in shapes)
-        job = {"file": str(file)} if has_mask else {"shapes": shapes}
-        jobs.append(job | {"ids": {label: classes.resolve(label) for label in labels}})
-        masks.append(mask_of(file, classes))
-    assert refused == ["2011_000006.json", "2011_000025.json", "primitives.json"]
-    assert len(masks) == 21
     assert_labelme_agrees(tmp_path, jobs, masks)
 
 

@@ -1,0 +1,157 @@
+"""Whatever a file holds, a reader gives pixels or a cause, and takes no picture from afar."""
+
+import copy
+import csv
+import io
+import json
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lapdata.domain.classes import label_key
+from lapdata.domain.errors import LapdataError, Problem
+from lapdata.domain.segments import clock
+from lapdata.formats.class_list import read_class_list
+from lapdata.formats.label_table import read_label_map
+from lapdata.formats.patient_table import read_patient_table
+from lapdata.formats.readers import read_source
+from lapdata.formats.toml import read_toml
+from lapdata.geometry.rasterise import rasterise
+from lapdata.store.settings import Settings
+from lapdata.workflows.convert import convert
+from tests.coco_files import CATEGORIES, annotation, image
+from tests.labelme_files import CLASSES, HEIGHT, SQUARE, WIDTH, encoded, noise, put, record
+
+SIZE = {"original_width": WIDTH, "original_height": HEIGHT}
+LABEL = {"polygonlabels": ["liver"]}
+VALUES = [{"points": SQUARE}, {"x": 9, "y": 9, "width": 5, "height": 5, "rotation": 3}]
+VALUES += [{"x": 9, "y": 9, "radiusX": 5, "radiusY": 5}]
+
+
+def document(format, picture="a.png"):
+    regions = [{"type": "polygonlabels", "value": value | LABEL, **SIZE} for value in VALUES]
+    rle = {"size": [HEIGHT, WIDTH], "counts": [5, WIDTH * HEIGHT - 5]}
+    return {
+        "labelme": {"shapes": [record()], "imagePath": picture}
+        | {"imageWidth": WIDTH, "imageHeight": HEIGHT},
+        "label-studio": [
+            {"id": 1, "data": {"image": picture}, "annotations": [{"result": regions}]}
+        ],
+        "coco": {
+            "images": [image(picture, unknown_category_ids=[7], ignore=rle)],
+            "annotations": [annotation(), annotation([], bbox=[1, 1, 4, 4])],
+            "categories": CATEGORIES[:2],
+        },
+    }[format]
+
+
+def places(node, path=()):
+    yield path
+    if isinstance(node, dict | list):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            yield from places(node[key], (*path, key))
+
+
+FORMATS = ["labelme", "label-studio", "coco"]
+ODD = [None, True, -1, 0.5, 10**400, 1e300, float("nan"), "", "\0.png", "x" * 5000 + ".png"]
+ODD += [[], [[]], [None], [[1], [1, 2]], {}, {"a": 1}]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", FORMATS)
+def test_no_value_in_any_place_raises(tmp_path, format):
+    original = json.loads(json.dumps([document(format)]))
+    for *path, key in list(places(original))[1:]:
+        for value in ODD:
+            holder = changed = copy.deepcopy(original)
+            for step in path:
+                holder = holder[step]
+            holder[key] = value
+            file = put(tmp_path / "a.json", json.dumps(changed[0]).encode())
+            for item in read_source(file, format, CLASSES, tmp_path):
+                assert isinstance(item, Problem) or item.width * item.height == (
+                    rasterise(item.shapes, item.width, item.height).size
+                )
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_no_spelling_of_a_path_reaches_past_the_parent(tmp_path, format):
+    root, far = tmp_path / "study" / "labels", put(tmp_path / "far" / "x.png", encoded(noise()))
+    near = put(tmp_path / "study" / "near.png", encoded(noise()))
+    root.mkdir()
+    (root / "link.png").symlink_to(far)
+    for folder in ("linked", "images"):
+        (root / folder).symlink_to(far.parent)
+
+    def found(written):
+        file = put(root / "a.json", json.dumps(document(format, written)).encode())
+        return read_source(file, format, CLASSES, root)[0].image
+
+    assert found("../near.png").samefile(near)
+    windows = str(far).replace("/", "\\")
+    for written in (
+        *(str(far), "../../far/x.png", "link.png", "linked/x.png", "linked/../far/x.png"),
+        *(windows, f"C:{windows}", f"\\{windows}", "..\\..\\far\\x.png", "C:x.png"),
+        *(far.as_uri(), "..%2F..%2Ffar%2Fx.png", "/data/local-files/?d=../../far/x.png"),
+    ):
+        assert found(written) is None, written
+
+
+def test_no_path_leads_a_mask_out_of_its_folder(tmp_path):
+    names = ["../../up/a.png", "/root/a.png", "C:\\case\\a.png"]
+    images = [image(name, id=number) for number, name in enumerate(names)]
+    file = put(
+        tmp_path / "in" / "c.json", json.dumps(document("coco") | {"images": images}).encode()
+    )
+    masks = convert(file, tmp_path / "out", CLASSES.names).masks
+    assert masks == tuple(tmp_path / "out" / name / "a.png" for name in ("up", "root", "case"))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "BMP"])
+@settings(max_examples=40)
+@given(changes=st.dictionaries(st.integers(0, 150), st.integers(0, 255), max_size=3))
+def test_no_damage_to_a_mask_raises(tmp_path, kind, changes):
+    content = bytearray(encoded(noise(8, 8)[..., 0] % 5, kind))
+    for place, byte in changes.items():
+        content[place % len(content)] = byte
+    put(tmp_path / "images" / "a.png", encoded(noise(8, 8)))
+    (item,) = read_source(put(tmp_path / "masks" / "a.png", content), "masks", CLASSES, tmp_path)
+    assert isinstance(item, Problem) or rasterise(item.shapes, 8, 8).max() in (*range(5), 255)
+
+
+TEXT_READERS = {
+    "file,patient,start\n": lambda file: read_patient_table(file, None),
+    "label,class\n": lambda file: read_label_map(file, CLASSES, None),
+    "background\n": read_class_list,
+    "tags = ": lambda file: read_toml(file, Settings),
+}
+
+
+@pytest.mark.parametrize("start", TEXT_READERS)
+@given(rest=st.text(',;"\r\n\0[]=*#:.1²a ').map(str.encode) | st.binary())
+def test_no_text_gives_a_traceback(tmp_path, start, rest):
+    with suppress(LapdataError):
+        assert TEXT_READERS[start](put(tmp_path / "file", start.encode() + rest)) is not None
+
+
+words = st.text('01aBé肝 ,;"', min_size=1, max_size=6).map(str.strip).filter(bool)
+encodings = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "gbk"])
+
+
+@given(st.lists(st.tuples(words, st.integers(0, 99_999))), st.sampled_from(",;\t"), encodings)
+def test_a_patient_table_comes_back(tmp_path, rows, separator, encoding):
+    text = io.StringIO()
+    lines = [(f"{n}.mp4", patient, clock(time)) for n, (patient, time) in enumerate(rows)]
+    csv.writer(text, delimiter=separator).writerows([("File", "Patient", "Time"), *lines])
+    file = put(tmp_path / "table.csv", text.getvalue().encode(encoding))
+    read = read_patient_table(file, "gbk" if encoding == "gbk" else None)
+    assert [(row.placement.patient, row.placement.time_s) for row in read] == rows
+
+
+@given(st.lists(words, min_size=1, unique_by=label_key), st.sampled_from(["\n", "\r\n"]), encodings)
+def test_a_class_list_comes_back(tmp_path, names, newline, encoding):
+    file = put(tmp_path / "classes.txt", newline.join(["background", *names]).encode(encoding))
+    assert read_class_list(file, "gbk" if encoding == "gbk" else None).names[1:] == names
