@@ -11,6 +11,7 @@ from typing import Literal
 
 import cv2
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from lapdata.domain.arrays import Picture
@@ -84,6 +85,13 @@ def read_picture(source: Path | bytes) -> Picture:
         return _rgb(image, _turn(image))
 
 
+def read_reduced(source: Path | bytes, least_side: int) -> Picture:
+    """As `read_picture`, but a JPEG may come out smaller, and so several times sooner."""
+    with open_image(source) as image:
+        image.draft("RGB", (least_side, least_side))
+        return _rgb(image, _turn(image))
+
+
 def clean_image(source: Path | bytes) -> CleanImage:
     """The upright picture with no metadata: a JPEG's own data where that will do, else a PNG."""
     with open_image(source) as image:
@@ -97,10 +105,14 @@ def unturned(content: bytes) -> bytes:
 
 
 def _clean(source: Path | bytes, image: Image.Image, turn: Image.Transpose | None) -> CleanImage:
-    picture = _rgb(image, turn)
     if turn is None and image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
         jpeg = source if isinstance(source, bytes) else source.read_bytes()
+        try:  # The same pixels in under half of Pillow's time.
+            picture = simplejpeg.decode_jpeg(jpeg, "RGB")
+        except ValueError:  # Pillow bears slight damage, and names the rest.
+            picture = _rgb(image, turn)
         return CleanImage(_bare_jpeg(jpeg), ".jpg", picture)
+    picture = _rgb(image, turn)
     png = cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1]
     return CleanImage(png.tobytes(), ".png", picture)
 
