@@ -13,6 +13,7 @@ from lapdata.cli import (
     evaluate,
     export,
     intake,
+    leaks,
     overview,
     predict,
     propagate,
@@ -23,6 +24,7 @@ from lapdata.cli import (
     segments,
     select,
     setup,
+    split,
     team,
     train,
 )
@@ -48,6 +50,7 @@ for module in (
     overview,
     team,
     select,
+    split,
     review,
     train,
     predict,
@@ -60,6 +63,7 @@ for module in (
     runs,
     convert,
     score,
+    leaks,
 ):
     app.add_typer(module.app)
 

@@ -71,6 +71,7 @@ patients = Table(
     _required("side_fixed", Boolean, default=False),
     Column("side_reason", Text),
     Column("fold", Integer),  # Of a train or val patient.
+    Column("renamed_to", ForeignKey("patients.id")),  # Who got the last of their footage.
     UniqueConstraint("name_key", "centre_key"),
 )
 
@@ -137,7 +138,7 @@ frames = Table(
     _required("round", Integer, default=1),
     Column("revision_id", ForeignKey("revisions.id", use_alter=True)),
     _required("review", JSON, default={}),  # The rest of `domain.review.Review`.
-    Column("look", LargeBinary),  # `splits.likeness.look_of` its picture, unless dark or blank.
+    Column("look", LargeBinary),  # `splits.likeness.look_of` its picture.
     Column("compared_as", Integer),  # Its patient, when it was compared with all others' frames.
     Index("ix_frames_uncompared", "patient_id", sqlite_where=text("compared_as IS NOT patient_id")),
     Index(None, "patient_id", "sequence", "time_s", "source"),
@@ -360,6 +361,7 @@ runs = Table(
     Column("parent_id", ForeignKey("runs.id")),
     _required("created_at", Text),
     Column("finished_at", Text),
+    Column("withdrawn_at", Text),  # When a patient whom it, or a run before it, used was erased.
 )
 
 run_patients = Table(
@@ -414,4 +416,23 @@ renderings = Table(
     _key("digest", Text),
     _required("content", Text),  # JSON: its pictures, its files' checksums, and its pixel counts.
     _required("regions", Text),  # JSON, for COCO.
+)
+
+# Erasures of patients. `summary` is there only while one is under way.
+withdrawals = Table(
+    "withdrawals",
+    metadata,
+    _key("id", Integer),
+    _required("salt", Text),
+    _required("created_at", Text),
+    Column("finished_at", Text),
+    Column("summary", Text),
+)
+
+# All that stays of an erased patient: hashes, by which their footage and names are known again.
+withdrawn_hashes = Table(
+    "withdrawn_hashes",
+    metadata,
+    _key("hash", Text),
+    _required("withdrawal_id", ForeignKey("withdrawals.id")),
 )

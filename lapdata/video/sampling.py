@@ -14,6 +14,7 @@ import cv2
 from lapdata.domain.arrays import Picture
 from lapdata.domain.errors import InputError, Problem
 from lapdata.domain.progress import Progress
+from lapdata.splits.likeness import look_of
 from lapdata.system.parallel import core_count, in_processes, in_threads
 from lapdata.video.choosing import Segment
 from lapdata.video.decoding import decode_chunk
@@ -57,6 +58,7 @@ class SampledFrame:
     height: int
     sha256: str
     flags: tuple[str, ...]
+    look: bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,6 +211,8 @@ def _sample(request: SampleRequest, task: Task, *, shortcuts: bool) -> _Piece:
                 name = frame_id(request.key, seconds)
                 sha256, flags = files.add(name, planes), picture_flags(small)
                 height, width = planes.y.shape
-                frame = SampledFrame(name, float(seconds), width, height, sha256, flags)
+                frame = SampledFrame(
+                    name, float(seconds), width, height, sha256, flags, look_of(small)
+                )
                 _append(piece, _Piece([frame], [Change.CLEAR], opening=small, closing=small))
     return piece

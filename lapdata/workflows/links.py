@@ -15,6 +15,7 @@ from lapdata.splits.groups import connected_groups
 from lapdata.store.reviews import among
 from lapdata.store.tables import (
     AnyRow,
+    frame_matches,
     frames,
     patient_links,
     patients,
@@ -29,7 +30,7 @@ from lapdata.video.continuity import Recording, find_continuations
 UNINFORMATIVE_FLAGS = ("dark", "blank")
 """Black frames are the same in every patient, so they never link anybody."""
 
-_INFORMATIVE = and_(*(~frames.c.flags.contains(flag) for flag in UNINFORMATIVE_FLAGS))
+IS_INFORMATIVE = and_(*(~frames.c.flags.contains(flag) for flag in UNINFORMATIVE_FLAGS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,15 +62,18 @@ def read_links(connection: Connection) -> Iterator[tuple[int, int, str]]:
     same = frames.alias()
     sharing = (
         select(frames.c.patient_id, same.c.patient_id)
-        .join(
-            same,
-            (same.c.original_sha256 == frames.c.original_sha256)
-            & (same.c.patient_id != frames.c.patient_id),
-        )
-        .where(frames.c.video_id.is_(None), _INFORMATIVE)
+        .join(same, same.c.original_sha256 == frames.c.original_sha256)
+        .where(frames.c.video_id.is_(None), IS_INFORMATIVE)
     )
-    for pair in sorted({tuple(sorted(row)) for row in connection.execute(sharing.distinct())}):
-        yield pair[0], pair[1], "they share a picture"
+    matching = (
+        select(frames.c.patient_id, same.c.patient_id)
+        .join_from(frame_matches, frames, frames.c.id == frame_matches.c.first_id)
+        .join(same, same.c.id == frame_matches.c.second_id)
+    )
+    for query, reason in ((sharing, "they share a picture"), (matching, "they share footage")):
+        apart = query.where(same.c.patient_id != frames.c.patient_id).distinct()
+        for pair in sorted({tuple(sorted(row)) for row in connection.execute(apart)}):
+            yield pair[0], pair[1], reason
 
 
 def link_patients(connection: Connection, first_id: int, second_id: int, reason: str) -> None:

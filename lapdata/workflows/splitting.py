@@ -1,52 +1,52 @@
-"""Fixing the main split: new patients get a side, and nobody ever moves."""
+"""Fixing the main split: new patients get a side and a fold, and nobody ever moves."""
 
-from collections import Counter, defaultdict
+import logging
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
-import numpy as np
-from sqlalchemy import ColumnElement, Connection, func, select, true, update
+from sqlalchemy import ColumnElement, Connection, exists, select, update
 
-from lapdata.domain.classes import BACKGROUND, IGNORE
 from lapdata.domain.errors import SplitError
 from lapdata.domain.patients import USABLE_SIDES, Side
-from lapdata.splits.balance import FREE, balance
-from lapdata.store.gate import IN_SEGMENT
+from lapdata.domain.progress import Progress, no_progress
+from lapdata.splits.plan import FOLDED_SIDES, INTERNAL_SIDES, Plan
+from lapdata.splits.strata import Amounts, stratify
 from lapdata.store.reviews import among
+from lapdata.store.split_plan import read_plan
 from lapdata.store.store import Store
-from lapdata.store.tables import frames, patients, revisions
-from lapdata.workflows.examples import IS_USABLE
-from lapdata.workflows.links import enforce_links, linked_groups
+from lapdata.store.tables import AnyRow, frames, patients
+from lapdata.workflows.leak_guard import match_footage
+from lapdata.workflows.links import Leak, enforce_links, linked_groups
+from lapdata.workflows.split_amounts import known_amounts, total_of
 
-RATIOS = {Side.TRAIN: 0.7, Side.VAL: 0.1, Side.TEST: 0.2}
-
-# How much each kind of feature matters. A kind's weight is shared by its features.
-_WEIGHTS = {"patients": 2.0, "frames": 1.0, "approved": 3.0, "class": 4.0, "centre": 2.0}
+HAS_FRAMES = exists().where(frames.c.patient_id == patients.c.id)
 
 _CHOSEN_BY_MODEL = "a model chose frames before there were enough patients for a split"
 
-Feature = tuple[str, object]
+IS_FIXED = (
+    patients.c.side_fixed
+    & patients.c.side.in_(USABLE_SIDES)
+    & patients.c.side_reason.is_distinct_from(_CHOSEN_BY_MODEL)
+)
+"""Once this holds for anybody, the split is fixed."""
+
+Group = list[AnyRow]
 
 
-def fix_split(store: Store) -> None:
-    """Give a side to every patient who has frames and no side, and hold everybody to theirs."""
+def fix_split(store: Store, progress: Progress = no_progress) -> None:
+    """Look for shared footage, give new patients a side, and hold everybody to theirs."""
+    match_footage(store, progress)
     with store.writing() as connection:
-        enforce_links(connection)
-        amounts = _known_amounts(connection)
-        listed = connection.execute(select(*patients.c["id", "side", "side_reason"])).all()
-        side_of = {row.id: row.side for row in listed}
-        groups = linked_groups(connection)
-        linked = set().union(*groups)
-        groups += [{patient} for patient in sorted(amounts) if patient not in linked]
-        groups = [group for group in groups if not group.isdisjoint(amounts)]
-        sides = [_side_of_group({side_of[member] for member in group}) for group in groups]
-        if None in sides or any(row.side_reason == _CHOSEN_BY_MODEL for row in listed):
-            sides = _place(groups, sides, amounts)
-        for group, side in zip(groups, sides, strict=True):
-            if new := [member for member in group if side_of[member] is None]:
-                reason = "linked to an excluded patient" if side is Side.EXCLUDED else None
-                placing = update(patients).where(among(patients.c.id, new))
-                connection.execute(placing, {"side": side, "side_reason": reason})
-        unfixed = (patients.c.side.is_not(None), ~patients.c.side_fixed)
-        connection.execute(update(patients).where(*unfixed), {"side_fixed": True})
+        leaks = give_sides(connection)
+    for leak in leaks:
+        logging.getLogger("lapdata").warning("%s", leak)
+
+
+def patient_folds(connection: Connection) -> dict[str, int]:
+    """The fold, from 0, of each train and val patient's pseudonym. Call `fix_split` first."""
+    folded = (patients.c.side.in_(FOLDED_SIDES), patients.c.fold.is_not(None), HAS_FRAMES)
+    rows = connection.execute(select(*patients.c["pseudonym", "fold"]).where(*folded))
+    return {row.pseudonym: row.fold for row in rows}
 
 
 def keep_in_training(connection: Connection, chosen: ColumnElement[bool]) -> None:
@@ -56,51 +56,86 @@ def keep_in_training(connection: Connection, chosen: ColumnElement[bool]) -> Non
     connection.execute(update(patients).where(theirs, patients.c.side.is_(None)), kept)
 
 
-def _side_of_group(sides: set[str | None]) -> Side | None:
-    return next((side for side in (*USABLE_SIDES, Side.EXCLUDED) if side in sides), None)
+def give_sides(connection: Connection) -> list[Leak]:
+    plan = read_plan(connection)
+    _obey(connection, plan)
+    leaks = enforce_links(connection)
+    groups = _groups(connection)
+    amounts = cache(partial(known_amounts, connection))
+    sides = _sides(groups, plan, amounts)
+    for group, side in zip(groups, sides, strict=True):
+        reason = "linked to an excluded patient" if side is Side.EXCLUDED else None
+        _set(connection, [row for row in group if row.side is None], side=side, side_reason=reason)
+    folded = [group for group, side in zip(groups, sides, strict=True) if side in FOLDED_SIDES]
+    for group, fold in zip(folded, _folds(folded, plan, amounts), strict=True):
+        _set(connection, [row for row in group if row.fold != fold], fold=fold)
+    unfixed = (patients.c.side.is_not(None), ~patients.c.side_fixed)
+    connection.execute(update(patients).where(*unfixed), {"side_fixed": True})
+    return leaks
 
 
-def _place(
-    groups: list[set[int]], sides: list[Side | None], amounts: dict[int, Counter[Feature]]
+def _set(connection: Connection, rows: Sequence[AnyRow], **values: object) -> None:
+    if rows:
+        connection.execute(
+            update(patients).where(among(patients.c.id, (r.id for r in rows))), values
+        )
+
+
+def _obey(connection: Connection, plan: Plan) -> None:
+    """An external centre or a published split outranks a side from a CSV, unless that is fixed."""
+    movable = (~patients.c.side_fixed, patients.c.side.is_distinct_from(Side.EXCLUDED))
+    for row in connection.execute(select(patients).where(*movable, HAS_FRAMES)).all():
+        if side := plan.side_of(row.name, row.centre):
+            _set(connection, [row], side=side)
+
+
+def _groups(connection: Connection) -> list[Group]:
+    """Those who must stay together, where any of them has frames."""
+    everybody = select(patients, HAS_FRAMES.label("has_frames")).order_by(patients.c.id)
+    by_id = {row.id: row for row in connection.execute(everybody)}
+    linked = linked_groups(connection)
+    alone = [{patient} for patient in sorted(by_id.keys() - set().union(*linked))]
+    groups = ([by_id[member] for member in sorted(group)] for group in linked + alone)
+    return [group for group in groups if any(row.has_frames for row in group)]
+
+
+def _totals(groups: Sequence[Group], amounts: dict[int, Amounts]) -> list[Amounts]:
+    return [total_of((row.id for row in group), amounts) for group in groups]
+
+
+def _sides(
+    groups: list[Group], plan: Plan, amounts: Callable[[], dict[int, Amounts]]
 ) -> list[Side | None]:
-    order = list(RATIOS)
-    sharing = [index for index, side in enumerate(sides) if side is None or side in RATIOS]
-    if len(sharing) < len(order):
+    sides = [next((s for s in Side if any(row.side == s for row in g)), None) for g in groups]
+    too_few_once = any(row.side_reason == _CHOSEN_BY_MODEL for group in groups for row in group)
+    if None not in sides and not too_few_once:
+        return sides
+    sharing = [index for index, side in enumerate(sides) if side in (None, *INTERNAL_SIDES)]
+    if len(sharing) < (needed := sum(ratio > 0 for ratio in plan.ratios)):
         raise SplitError(
-            f"a split by patient needs at least {len(order)} patients who share no footage, and "
+            f"a split by patient needs at least {needed} patients who share no footage, and "
             f"there {'is' if len(sharing) == 1 else 'are'} {len(sharing)}; add patients, give "
             "their sides in a `split` column of --patients, or export with `--split none`"
         )
-    totals = [sum((amounts.get(p, Counter()) for p in groups[i]), Counter()) for i in sharing]
-    features = sorted(set().union(*totals), key=repr)
-    kinds = Counter(kind for kind, _ in features)
-    chosen = balance(
-        np.array([[total[feature] for feature in features] for total in totals], dtype=float),
-        np.array([_WEIGHTS[kind] / kinds[kind] for kind, _ in features]),
-        np.array([[total["approved", None] > 0, True] for total in totals]),
-        np.array([FREE if (side := sides[i]) is None else order.index(side) for i in sharing]),
-        list(RATIOS.values()),
-    )
-    placed = dict(zip(sharing, chosen, strict=True))
-    return [order[placed[i]] if i in placed else side for i, side in enumerate(sides)]
+    if None in sides:
+        places = [None if (s := sides[i]) is None else INTERNAL_SIDES.index(s) for i in sharing]
+        totals = _totals([groups[index] for index in sharing], amounts())
+        chosen = stratify(totals, places, plan.ratios, plan.seed)
+        for index, place in zip(sharing, chosen, strict=True):
+            sides[index] = INTERNAL_SIDES[place]
+    return sides
 
 
-def _known_amounts(connection: Connection) -> dict[int, Counter[Feature]]:
-    """For each patient with frames: how many, how many approved, and how many show each class."""
-    amounts: dict[int, Counter[Feature]] = defaultdict(Counter)
-    patient = frames.c.patient_id
-    counted = select(patient, func.count()).group_by(patient)
-    worthwhile = select(patient, func.count().filter(IN_SEGMENT)).group_by(patient)
-    centres = {row.id: row.centre_key for row in connection.execute(select(patients))}
-    for patient_id, count in connection.execute(worthwhile):
-        own = {("patients", None): 1, ("centre", centres[patient_id]): 1, ("frames", None): count}
-        amounts[patient_id].update(own)
-    revised = counted.join(revisions, revisions.c.id == frames.c.revision_id)
-    for patient_id, count in connection.execute(revised.where(IS_USABLE)):
-        amounts[patient_id]["approved", None] = count
-    area = func.json_each(revisions.c.areas).table_valued("key")
-    shown = revised.join(area, true()).add_columns(area.c.key).group_by(area.c.key)
-    for patient_id, count, class_id in connection.execute(shown):
-        if int(class_id) not in (BACKGROUND, IGNORE):
-            amounts[patient_id]["class", class_id] = count
-    return dict(amounts)
+def _folds(
+    groups: list[Group], plan: Plan, amounts: Callable[[], dict[int, Amounts]]
+) -> Sequence[int | None]:
+    """Patients who turn out to be linked across folds all take the lowest."""
+    folds = [min((r.fold for r in group if r.fold is not None), default=None) for group in groups]
+    if None not in folds:
+        return folds
+    # With few patients, the folds in use are the first ones.
+    count = max(min(plan.folds, len(groups)), 1 + max(fold or 0 for fold in folds))
+    return stratify(_totals(groups, amounts()), folds, [1] * count, plan.seed)
+
+
+RATIOS = dict(zip(INTERNAL_SIDES, Plan().ratios, strict=True))

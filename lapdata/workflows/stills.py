@@ -12,9 +12,10 @@ from sqlalchemy import Connection, func, insert, select, update
 from lapdata.domain.errors import LapdataError, as_text
 from lapdata.domain.patients import Placement, name_key
 from lapdata.formats.images import clean_image
+from lapdata.splits.likeness import look_of
 from lapdata.store.tables import AnyRow, frames
 from lapdata.system.durable import sync_folder, write_whole
-from lapdata.video.quality import picture_flags
+from lapdata.video.quality import miniature, picture_flags
 from lapdata.workflows.links import UNINFORMATIVE_FLAGS
 
 _SPARE_BYTES = 200 * 2**20
@@ -31,6 +32,7 @@ class Still:
     width: int
     height: int
     flags: tuple[str, ...]
+    look: bytes
 
     @property
     def informative(self) -> bool:
@@ -59,8 +61,9 @@ def store_still(root: Path, source: Path, name: str, embedded: bytes | None = No
     if not (root / image).exists():
         write_whole(root / image, clean.content)
     height, width = clean.picture.shape[:2]
-    flags = picture_flags(clean.picture)
-    return Still(name, as_text(source.absolute()), image, sha256, width, height, flags)
+    small = miniature(clean.picture)
+    flags, look = picture_flags(small), look_of(small)
+    return Still(name, as_text(source.absolute()), image, sha256, width, height, flags, look)
 
 
 def sync_frames(root: Path, images: Iterable[str]) -> None:
@@ -143,6 +146,7 @@ class StillBatch:
             "height": still.height,
             "chosen_by": self._chosen_by,
             "flags": " ".join(still.flags),
+            "look": still.look,
         }
         connection.execute(insert(frames), row | _position(placement))
         self._claimed.add(frame_id)

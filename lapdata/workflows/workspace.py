@@ -36,6 +36,7 @@ from lapdata.workflows.segments import segments
 from lapdata.workflows.select import select_frames
 from lapdata.workflows.serve import serve
 from lapdata.workflows.simulate import simulate
+from lapdata.workflows.split import split
 from lapdata.workflows.status import status
 from lapdata.workflows.sync import sync, use_server
 from lapdata.workflows.team import add_person, remove_person, team
@@ -132,3 +133,4 @@ class Workspace(Store):
     compare_releases = compare_releases
     rebuild_release = rebuild_release
     compare = compare
+    split = split

@@ -29,6 +29,8 @@ def upgrade() -> None:
         sa.Column("side_fixed", sa.Boolean(), nullable=False),
         sa.Column("side_reason", sa.Text(), nullable=True),
         sa.Column("fold", sa.Integer(), nullable=True),
+        sa.Column("renamed_to", sa.Integer(), nullable=True),
+        sa.ForeignKeyConstraint(["renamed_to"], ["patients.id"], name="fk_patients_renamed_to"),
         sa.PrimaryKeyConstraint("id", name="pk_patients"),
         sa.UniqueConstraint("name_key", "centre_key", name="uq_patients_name_key_centre_key"),
         sa.UniqueConstraint("pseudonym", name="uq_patients_pseudonym"),
@@ -64,6 +66,7 @@ def upgrade() -> None:
         sa.Column("parent_id", sa.Integer(), nullable=True),
         sa.Column("created_at", sa.Text(), nullable=False),
         sa.Column("finished_at", sa.Text(), nullable=True),
+        sa.Column("withdrawn_at", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["parent_id"], ["runs.id"], name="fk_runs_parent_id"),
         sa.PrimaryKeyConstraint("id", name="pk_runs"),
         sa.UniqueConstraint("name", name="uq_runs_name"),
@@ -75,6 +78,15 @@ def upgrade() -> None:
         sa.Column("published", sa.Text(), nullable=True),
         sa.Column("folds", sa.Integer(), nullable=False),
         sa.Column("seed", sa.Integer(), nullable=False),
+    )
+    op.create_table(
+        "withdrawals",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("salt", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Text(), nullable=False),
+        sa.Column("finished_at", sa.Text(), nullable=True),
+        sa.Column("summary", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name="pk_withdrawals"),
     )
     op.create_table(
         "label_studio_projects",
@@ -123,6 +135,15 @@ def upgrade() -> None:
     )
     op.create_index("ix_videos_patient_id", "videos", ["patient_id"])
 
+    op.create_table(
+        "withdrawn_hashes",
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("withdrawal_id", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["withdrawal_id"], ["withdrawals.id"], name="fk_withdrawn_hashes_withdrawal_id"
+        ),
+        sa.PrimaryKeyConstraint("hash", name="pk_withdrawn_hashes"),
+    )
     op.create_table(
         "blackouts",
         sa.Column("id", sa.Integer(), nullable=False),
