@@ -16,6 +16,7 @@ import av
 import cv2
 import numpy as np
 
+from benchmarks.endovis import CLIPS, FRAME_RATE, instrument_masks, video_of
 from benchmarks.propagate_peers import Flow, load_sam, track_with_sam
 from benchmarks.timing import Ratio, wall_seconds
 from lapdata import Workspace
@@ -27,35 +28,24 @@ from lapdata.geometry.rasterise import rasterise
 from lapdata.workflows.proposals import latest_proposals
 from tests.workspaces import answer, task_of
 
-CLIPS = ("clip1", "clip2", "clip3")
 STEPS = 5
 MIDDLE = 7
-_FRAME_RATE = 25
-_INSTRUMENT_GREY = 35  # The masks are lossy videos of 0, 70 and 160.
 
 
 class Clip:
     """A clip in a workspace of its own, as `ingest` samples it, with the true masks."""
 
     def __init__(self, scratch: Path, data: Path, name: str) -> None:
-        self.video = data / "endovis-robotic" / name / "video.avi"
+        self.video = video_of(data, name)
         self.workspace = Workspace.init(scratch / name)
         patients = scratch / f"{name}.csv"
         patients.write_text(f"file,patient,split\nvideo.avi,{name},train\n")
         self.workspace.ingest(self.video, patients=patients)
         self.workspace.add_person("annotator1", Tier.ANNOTATOR)
         self.frames = sorted(self.workspace.frames(), key=lambda frame: frame.time_s)
-        self.numbers = [round(frame.time_s * _FRAME_RATE) for frame in self.frames]
-        self.truth = np.any([self._masks(file) for file in self.video.parent.glob("mask*")], axis=0)
+        self.numbers = [round(frame.time_s * FRAME_RATE) for frame in self.frames]
+        self.truth = np.stack(list(instrument_masks(self.video, self.numbers)))
         self._unannotated = (self.workspace.root / "lapdata.db").read_bytes()
-
-    def _masks(self, file: Path) -> list[np.ndarray]:
-        with av.open(str(file)) as container:
-            return [
-                frame.to_ndarray(format="gray") > _INSTRUMENT_GREY
-                for number, frame in enumerate(container.decode(video=0))
-                if number in self.numbers
-            ]
 
     def annotate_only(self, start: int) -> None:
         (self.workspace.root / "lapdata.db").write_bytes(self._unannotated)

@@ -16,25 +16,21 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 
 def augmented(
     picture: Picture,
-    mask: Mask,
+    mask: Mask | None,
     size: Size,
     mask_stride: int,
     limits: Augmentation,
     random: np.random.Generator,
-) -> tuple[Picture, Mask]:
+) -> tuple[Picture, Mask | None]:
     """A picture of `size`, and its mask `mask_stride` times smaller. What lies outside the frame
     is black and ignored."""
     view = random_view(limits, size[0] / size[1], random)
     mask_size = size[0] // mask_stride, size[1] // mask_stride
-    return (
-        np.asarray(
-            cv2.transform(
-                _warped(picture, view, size, cv2.INTER_LINEAR, 0),
-                _random_colours(limits.colour, random),
-            )
-        ),
-        _warped(mask, view, mask_size, cv2.INTER_NEAREST, IGNORE),
-    )
+    seen = _warped(picture, view, size, cv2.INTER_LINEAR, 0)
+    seen = np.asarray(cv2.transform(seen, _random_colours(limits.colour, random)))
+    if limits.contrast or limits.sharpness:
+        seen = _retouched(seen, limits, random)
+    return seen, None if mask is None else _warped(mask, view, mask_size, cv2.INTER_NEAREST, IGNORE)
 
 
 def random_view(limits: Augmentation, aspect: float, random: np.random.Generator) -> Matrix:
@@ -43,10 +39,11 @@ def random_view(limits: Augmentation, aspect: float, random: np.random.Generator
     angle = np.radians(limits.degrees * turn)
     cos, sin = np.array([np.cos(angle), np.sin(angle)]) / limits.zoom**zoom
     mirror = -1 if limits.flip and side < 0 else 1
+    upright = -1 if limits.upside_down and random.random() < 0.5 else 1
     return np.array(
         [
-            [mirror * cos, -sin / aspect, limits.shift * across],
-            [mirror * sin * aspect, cos, limits.shift * down],
+            [mirror * cos, -upright * sin / aspect, limits.shift * across],
+            [mirror * sin * aspect, upright * cos, limits.shift * down],
             [0, 0, 1],
         ]
     )
@@ -63,6 +60,16 @@ def _warped(
     matrix = _to_pixels(width, height) @ view @ np.linalg.inv(_to_pixels(*size))
     flags = interpolation | cv2.WARP_INVERSE_MAP
     return np.asarray(cv2.warpAffine(source, matrix[:2], size, flags=flags, borderValue=outside))
+
+
+def _retouched(picture: Picture, limits: Augmentation, random: np.random.Generator) -> Picture:
+    """Contrast turns on mid-grey, not on the frame's mean, so that a clip changes as one."""
+    contrast = random.uniform(1 - limits.contrast, 1 + limits.contrast)
+    sharpness = random.uniform(max(0, 1 - limits.sharpness), 1 + limits.sharpness)
+    soft, lift = cv2.GaussianBlur(picture, (3, 3), 0), 127.5 * (1 - contrast)
+    return np.asarray(
+        cv2.addWeighted(picture, contrast * sharpness, soft, contrast * (1 - sharpness), lift)
+    )
 
 
 def _random_colours(strength: float, random: np.random.Generator) -> Matrix:

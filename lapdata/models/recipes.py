@@ -20,6 +20,7 @@ class Training(_Table):
     """docs/training.md describes each key."""
 
     width: int = Field(default=448, ge=64, le=2048, multiple_of=32)
+    square: bool = False
     fit_width: bool = False
     first_scale: float = Field(default=1, ge=0.25, le=1)
     epochs: int | None = Field(default=None, ge=1)
@@ -27,7 +28,7 @@ class Training(_Table):
     rate: float = Field(default=1e-3, gt=0, le=1)
     backbone_rate: float = Field(default=1e-3, ge=0, le=1)
     weight_decay: float = Field(default=0, ge=0, le=1)
-    schedule: Literal["linear", "plateau"] = "linear"
+    schedule: Literal["linear", "cosine", "plateau"] = "linear"
     freeze_first_stage: bool = False
     mask_stride: Literal[1, 2, 4] = 1
 
@@ -37,7 +38,10 @@ class Augmentation(_Table):
     shift: float = Field(default=0, ge=0, le=0.5)
     degrees: float = Field(default=0, ge=0, le=180)
     colour: float = Field(default=0, ge=0, le=1)
+    contrast: float = Field(default=0, ge=0, le=1)
+    sharpness: float = Field(default=0, ge=0, le=4)
     flip: bool = False
+    upside_down: bool = False
 
 
 class Recipe(_Table):

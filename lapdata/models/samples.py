@@ -1,8 +1,10 @@
 """Examples as batches, in memory that does not grow with the data set."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,12 +13,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lapdata.domain.arrays import Mask, Picture
-from lapdata.domain.errors import naming
+from lapdata.domain.errors import InputError, naming
 from lapdata.domain.examples import Example
 from lapdata.domain.merging import Merge
 from lapdata.formats.images import read_picture
 from lapdata.formats.masks import read_mask
 from lapdata.models.augmentation import Matrix, augmented, random_view
+from lapdata.models.clip_segmenter import ClipOptions
 from lapdata.models.recipes import Recipe
 from lapdata.models.segmenter import Size, Truth, network_input, shrunk
 from lapdata.system.parallel import in_threads
@@ -25,15 +28,20 @@ _CACHE_BYTES = 1 << 30
 _ORDER, _VIEW = range(2)
 """Keep the random streams apart."""
 
-Sample = tuple[Picture, Mask, Example]
+Sample = tuple[Picture, Mask | None, Example]
+"""A frame. One that is only there as the example's neighbour has no mask."""
 Batch = tuple[Tensor, Truth]
+
+
+def read_truth(example: Example, merge: Merge) -> Mask:
+    with naming(example.mask):
+        return merge.apply(read_mask(example.mask))
 
 
 def read_example(example: Example, merge: Merge) -> tuple[Picture, Mask]:
     with naming(example.image):
         picture = read_picture(example.image)
-    with naming(example.mask):
-        return picture, merge.apply(read_mask(example.mask))
+    return picture, read_truth(example, merge)
 
 
 def read_small(example: Example, merge: Merge, size: Size) -> Sample:
@@ -42,16 +50,46 @@ def read_small(example: Example, merge: Merge, size: Size) -> Sample:
     return shrunk(picture, size), np.asarray(small_mask), example
 
 
+def read_clip(
+    example: Example, frames: int, centre: Sample, neighbour: Callable[[Path], Sample]
+) -> list[Sample]:
+    """The example's clip. The centre's picture stands in where there is no other to be read."""
+
+    def read(image: Path) -> Sample:
+        with suppress(InputError):
+            if image != example.image:
+                return neighbour(image)
+        return centre[0], None, example
+
+    clip = list(map(read, example.clip or [example.image] * frames))
+    clip[frames // 2] = centre
+    return clip
+
+
+def read_small_clip(example: Example, merge: Merge, size: Size, frames: int) -> list[Sample]:
+    """Only its centre has a mask."""
+
+    def neighbour(image: Path) -> Sample:
+        return shrunk(read_picture(image), size), None, example
+
+    return read_clip(example, frames, read_small(example, merge, size), neighbour)
+
+
 def as_batch(
-    samples: Sequence[Sample], merge: Merge, class_count: int, device: torch.device
+    samples: Sequence[Sample], merge: Merge, class_count: int, device: torch.device, frames: int = 1
 ) -> Batch:
-    pictures, masks, examples = zip(*samples, strict=True)
+    """With several `frames`, the samples are clips of that many, one after the other."""
+    labelled = [(at, mask, its) for at, (_, mask, its) in enumerate(samples) if mask is not None]
+    places, masks, examples = zip(*labelled, strict=True)
     foreground = {item.id for item in merge.classes[1:]}
-    unknown = np.zeros((len(samples), class_count), bool)
+    unknown = np.zeros((len(masks), class_count), bool)
     for row, example in zip(unknown, examples, strict=True):
         row[list(foreground - merge.looked_for(example.looked_for))] = True
-    return network_input(np.stack(pictures), device), Truth(
-        torch.from_numpy(np.stack(masks)).to(device).long(), torch.from_numpy(unknown).to(device)
+    pictures = network_input(np.stack([sample[0] for sample in samples]), device)
+    return pictures if frames == 1 else pictures.unflatten(0, (-1, frames)), Truth(
+        torch.from_numpy(np.stack(masks)).to(device).long(),
+        torch.from_numpy(unknown).to(device),
+        None if frames == 1 else torch.tensor(places, device=device),
     )
 
 
@@ -73,31 +111,51 @@ class Samples:
         margin = min(recipe.augmentation.zoom, 1.25)
         self._kept_size = round(size[0] * margin), round(size[1] * margin)
         self._room = _CACHE_BYTES // (4 * self._kept_size[0] * self._kept_size[1])
-        self._kept: dict[int, Sample] = {}
+        self._kept: dict[tuple[Path, Path | None], Sample] = {}
+        network = recipe.network
+        self._frames = network.clip_frames
+        all_teach = isinstance(network, ClipOptions) and network.loss_on == "labelled"
+        self._teaching = {example.image: example for example in examples if all_teach}
         self._order = lru_cache(2)(self._shuffled)
 
     def _shuffled(self, epoch: int) -> NDArray[np.int64]:
         return np.random.default_rng([self._seed, _ORDER, epoch]).permutation(len(self._examples))
 
-    def _sample(self, request: tuple[int, Size]) -> Sample:
+    def _kept_or_read(self, image: Path, example: Example, labelled: bool) -> Sample:
+        key, size = (image, example.mask if labelled else None), self._kept_size
+        sample = self._kept.get(key) or (
+            read_small(example, self._merge, size)
+            if labelled
+            else (shrunk(read_picture(image), size), None, example)
+        )
+        # Every frame comes each epoch, so evicting one for another would gain nothing.
+        if len(self._kept) < self._room:
+            self._kept[key] = sample
+        return sample
+
+    def _clip(self, request: tuple[int, Size]) -> list[Sample]:
         number, size = request
         epoch, place = divmod(number, len(self._examples))
-        index = int(self._order(epoch)[place])
-        sample = self._kept.get(index) or read_small(
-            self._examples[index], self._merge, self._kept_size
-        )
-        # Every frame comes once an epoch, so evicting one for another would gain nothing.
-        if len(self._kept) < self._room:
-            self._kept[index] = sample
-        picture, mask, example = sample
-        random = np.random.default_rng([self._seed, _VIEW, number])
-        stride, limits = self._recipe.training.mask_stride, self._recipe.augmentation
-        return *augmented(picture, mask, size, stride, limits, random), example
+        example = self._examples[int(self._order(epoch)[place])]
+
+        def neighbour(image: Path) -> Sample:
+            teaches = image in self._teaching
+            return self._kept_or_read(image, self._teaching.get(image, example), teaches)
+
+        def in_view(sample: Sample) -> Sample:
+            # The same stream for each frame, so that all of a clip is seen alike.
+            random = np.random.default_rng([self._seed, _VIEW, number])
+            picture, mask, its = sample
+            stride, limits = self._recipe.training.mask_stride, self._recipe.augmentation
+            return *augmented(picture, mask, size, stride, limits, random), its
+
+        centre = self._kept_or_read(example.image, example, labelled=True)
+        return list(map(in_view, read_clip(example, self._frames, centre, neighbour)))
 
     def for_steps(self, steps: Iterable[tuple[int, Size]]) -> Iterator[list[Sample]]:
-        """Each step's samples at its size, prepared ahead on other threads."""
+        """Each step's frames at its size, clip after clip, prepared ahead on other threads."""
         batch = self._recipe.training.batch
         requests = ((step * batch + i, size) for step, size in steps for i in range(batch))
-        samples = in_threads(self._sample, requests)
-        while chunk := list(islice(samples, batch)):
+        clips = in_threads(self._clip, requests)
+        while chunk := list(chain.from_iterable(islice(clips, batch))):
             yield chunk

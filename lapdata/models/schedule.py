@@ -15,6 +15,8 @@ _WANTED_VIEWS = 2800
 """With fewer training views than this, more steps pay better than more pixels."""
 _WANTED_EPOCHS = 5
 _WARM_UP = 0.04
+_LAST_SHARE = 0.01
+"""Of the peak rate, where the cosine ends."""
 _GROWING = 0.3, 0.8
 """The stretch of a run in which the input grows from its first size to its last."""
 _CUT_AFTER, _STOP_AFTER = 5, 10
@@ -31,9 +33,8 @@ def usual_aspect(examples: Sequence[Example]) -> float:
     return max(0.5, median(example.width / example.height for example in examples))
 
 
-def fitted_size(affordable_pixels: float, examples: Sequence[Example]) -> Size:
+def fitted_size(affordable_pixels: float, aspect: float, examples: Sequence[Example]) -> Size:
     """The largest input of which enough views fit the budget, and no larger than the frames."""
-    aspect = usual_aspect(examples)
     views = max(_WANTED_VIEWS, _WANTED_EPOCHS * len(examples))
     width = math.sqrt(max(0, affordable_pixels) / views * aspect)
     least, most = _FITTED_WIDTHS
@@ -50,6 +51,8 @@ def size_at(done: float, last: Size, training: Training) -> Size:
 def rate_factor(position: Position, training: Training) -> float:
     if training.schedule == "plateau":
         return 0.1**position.rate_cuts
+    if training.schedule == "cosine":
+        return _LAST_SHARE + (1 - _LAST_SHARE) * (1 + math.cos(math.pi * position.done)) / 2
     return min(0.1 + position.done / _WARM_UP, 1, (1 - position.done) / 0.7)
 
 

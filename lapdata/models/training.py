@@ -122,11 +122,12 @@ class Trainer:
         return Samples(self._fitted, self._merge, self._card.recipe, size, self._card.seed)
 
     def _input_size(self) -> Size:
-        aspect = schedule.usual_aspect(self._fitted)
+        aspect = 1 if self._training.square else schedule.usual_aspect(self._fitted)
         if self._card.minutes is None or not self._training.fit_width:
             return schedule.size_for(self._training.width, aspect)
         # Time a few steps of a copy. The first one also builds kernels.
-        size = schedule.size_for(192 if self._device.type == "cpu" else 448, aspect)
+        cpu_width = 192 if self._network.clip_frames == 1 else 96
+        size = schedule.size_for(cpu_width if self._device.type == "cpu" else 448, aspect)
         samples = next(self._samples(size).for_steps([(0, size)]))
         network, times = copy.deepcopy(self._network).train(), []
         for _ in range(3):
@@ -135,11 +136,13 @@ class Trainer:
             times.append(self._seconds() - before)
         pixels_a_second = len(samples) * size[0] * size[1] / min(times)
         return schedule.fitted_size(
-            pixels_a_second * (self._budget - self._seconds()), self._fitted
+            pixels_a_second * (self._budget - self._seconds()), aspect, self._fitted
         )
 
     def _backward(self, network: Segmenter, samples: list[Sample]) -> tuple[float, Tally]:
-        pictures, truth = as_batch(samples, self._merge, self._class_count, self._device)
+        pictures, truth = as_batch(
+            samples, self._merge, self._class_count, self._device, network.clip_frames
+        )
         with mixed_precision(self._device):
             loss, log_probabilities = self._loss(network, samples, pictures, truth)
         torch.autograd.backward(loss)

@@ -1,7 +1,7 @@
 """Loss and Dice on frames that are not trained on."""
 
 from collections.abc import Sequence
-from itertools import islice
+from itertools import chain, islice
 from statistics import fmean
 
 import numpy as np
@@ -14,7 +14,7 @@ from lapdata.metrics.overlap import Counts, Tally, confusion_matrix
 from lapdata.models.devices import mixed_precision
 from lapdata.models.predictor import Predictor
 from lapdata.models.reports import TuningScores
-from lapdata.models.samples import as_batch, read_example, read_small
+from lapdata.models.samples import as_batch, read_small_clip, read_truth
 from lapdata.models.segmenter import Truth
 from lapdata.system.parallel import in_threads
 
@@ -49,10 +49,11 @@ def loss_and_dice(
 ) -> tuple[float, float | None]:
     """At the network's input size, which is quick."""
     merge, device = predictor.merge, predictor.device
-    samples = in_threads(lambda example: read_small(example, merge, predictor.size), examples)
+    size, frames = predictor.size, predictor.clip_frames
+    clips = in_threads(lambda example: read_small_clip(example, merge, size, frames), examples)
     losses, matrix = [], np.zeros((class_count, class_count), np.int64)
-    while chunk := list(islice(samples, batch)):
-        pictures, truth = as_batch(chunk, merge, class_count, device)
+    while chunk := list(chain.from_iterable(islice(clips, batch))):
+        pictures, truth = as_batch(chunk, merge, class_count, device, frames)
         with mixed_precision(device):
             loss, log_probabilities = predictor.network.eval().loss(pictures, truth)
         losses += [loss.item()] * len(chunk)
@@ -64,10 +65,10 @@ def tuning_scores(
     predictor: Predictor, examples: Sequence[Example], class_count: int, at_most: float
 ) -> TuningScores:
     merge, scored = predictor.merge, spread(examples, at_most)
-    frames = in_threads(lambda example: read_example(example, merge), scored)
-    predictions = predictor.predict_each((truth, picture) for picture, truth in frames)
+    truths = in_threads(lambda example: read_truth(example, merge), scored)
+    predictions = predictor.predict_files((e, e.clip or [e.image]) for e in scored)
     matrix = np.zeros((class_count, class_count), np.int64)
-    for example, (truth, prediction) in zip(scored, predictions, strict=True):
+    for truth, (example, prediction) in zip(truths, predictions, strict=True):
         known = merge.looked_for(example.looked_for)
         matrix += confusion_matrix(prediction.mask(), truth, class_count, known)
     return scores_from(matrix, merge, len(scored), len(examples))

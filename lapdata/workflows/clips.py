@@ -9,10 +9,12 @@ from statistics import median
 from sqlalchemy import select, tuple_
 
 from lapdata.domain.clips import CLIP_FRAMES, clip_around
+from lapdata.domain.progress import Progress, no_progress
 from lapdata.store.gate import NOT_HELD
 from lapdata.store.reviews import TIME_ORDER, among
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames
+from lapdata.workflows.screening import admit
 
 LONGEST_SPACING_S = 5.0
 """Frames that are further apart are stills, not footage."""
@@ -52,6 +54,24 @@ def find_clips(
         used = {at: _clip_frame(store, stretch[at]) for at in set().union(*places.values())}
         clips |= {frame: tuple(used[at] for at in clip) for frame, clip in places.items()}
     return clips
+
+
+def admitted_clips(
+    store: Store,
+    frame_ids: Collection[str],
+    spacing_s: float | None,
+    length: int = CLIP_FRAMES,
+    progress: Progress = no_progress,
+) -> dict[str, Clip]:
+    """As `find_clips`, for training and exports: every frame of a clip passes the gate."""
+    seen: set[str] = set()
+    while True:
+        # Screening holds some frames, which shortens clips, and gives others a new picture.
+        clips = find_clips(store, frame_ids, spacing_s, length)
+        if not (new := {one.frame for clip in clips.values() for one in clip} - seen):
+            return clips
+        admit(store, new, progress)
+        seen |= new
 
 
 def usual_spacing(store: Store, frame_ids: Collection[str]) -> float | None:

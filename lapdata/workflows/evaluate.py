@@ -102,11 +102,7 @@ def evaluate(
         else:
             totals.add(outcome)
         progress("Scoring", done, len(examples))
-    if relabelled := _relabelled(store, [example for example, _ in totals.frames]):
-        notes.append(
-            "Frames that were relabelled after being seen beside a prediction, which flatters "
-            f"these scores: {len(relabelled)}."
-        )
+    relabelled = note_relabelled(store, [example for example, _ in totals.frames], notes)
 
     def by(groups_of: Callable[[Example], Iterable[str]]) -> dict[str, Summary]:
         groups = defaultdict(list)
@@ -175,11 +171,17 @@ def held_out(
     return approved if include_model_chosen else unbiased
 
 
-def _relabelled(store: Store, examples: Sequence[Example]) -> list[str]:
+def note_relabelled(store: Store, examples: Sequence[Example], notes: list[str]) -> list[str]:
     query = select(events.c.frame_id).where(events.c.kind == MODEL_INFLUENCE)
     with store.reading() as connection:
         influenced = set(connection.scalars(query))
-    return [example.frame for example in examples if example.frame in influenced]
+    relabelled = [example.frame for example in examples if example.frame in influenced]
+    if relabelled:
+        notes.append(
+            "Frames that were relabelled after being seen beside a prediction, which flatters "
+            f"these scores: {len(relabelled)}."
+        )
+    return relabelled
 
 
 def refuse_fitted(store: Store, run: Run, examples: Sequence[Example]) -> None:

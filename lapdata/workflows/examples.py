@@ -11,12 +11,13 @@ from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.review import State
 from lapdata.formats.masks import encode_mask
 from lapdata.geometry.rasterise import rasterise
-from lapdata.store.gate import PASSES_GATE
+from lapdata.store.gate import NOT_HELD, PASSES_GATE
 from lapdata.store.reviews import TIME_ORDER, read_annotations
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, patients, revisions
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
+from lapdata.workflows.screening import admit_where
 
 _BATCH = 256
 _EARLIER = revisions.alias()
@@ -34,18 +35,24 @@ REVISED_FRAMES = select(
 ).join_from(frames, patients)
 """Columns for `examples_of`. Join `revisions` to it."""
 
-IS_USABLE = (frames.c.state == State.APPROVED) & PASSES_GATE & ~revisions.c.unusable
+IS_USABLE = (frames.c.state == State.APPROVED) & NOT_HELD & ~revisions.c.unusable
+
+
+def admit_approved(store: Store, progress: Progress = no_progress) -> None:
+    admit_where(store, frames.c.state == State.APPROVED, progress=progress)
 
 
 def approved_frames() -> Select[*tuple[Any, ...]]:
+    """Call `admit_approved` first."""
     latest = REVISED_FRAMES.join(revisions, revisions.c.id == frames.c.revision_id)
-    return latest.where(IS_USABLE).order_by(*TIME_ORDER)
+    return latest.where(IS_USABLE, PASSES_GATE).order_by(*TIME_ORDER)
 
 
 def approved_examples(
     store: Store, splits: Sequence[str], progress: Progress = no_progress
 ) -> list[Example]:
     """The approved, usable frames of these sides. Call `fix_split` first."""
+    admit_approved(store, progress)
     with store.reading() as connection:
         rows = connection.execute(approved_frames().where(patients.c.side.in_(splits))).all()
     return examples_of(store, rows, progress)

@@ -24,6 +24,7 @@ from lapdata.store.tables import (
 )
 from lapdata.workflows.examples import REVISED_FRAMES, examples_of
 from lapdata.workflows.links import linked_groups
+from lapdata.workflows.screening import admit_where
 
 Use = Literal["fitted", "tuned"]
 
@@ -95,6 +96,8 @@ def finish_run(store: Store, run: Run) -> None:
 
 def run_examples(store: Store, run: Run, use: Use) -> list[Example]:
     """The revisions that a run began with, for resuming it, less any frame held since."""
+    used = select(revisions.c.frame_id).join_from(run_revisions, revisions)
+    admit_where(store, frames.c.id.in_(used.where(run_revisions.c.run_id == run.id)))
     query = (
         REVISED_FRAMES.join(revisions, revisions.c.frame_id == frames.c.id)
         .join(run_revisions, run_revisions.c.revision_id == revisions.c.id)

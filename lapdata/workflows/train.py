@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from lapdata.domain.errors import LapdataError, UsageError
+from lapdata.domain.examples import Example
 from lapdata.domain.merging import Merge
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.models.reports import Outcome, TrainingStatus, Watch, no_watch
 from lapdata.store.store import Store
 from lapdata.workflows import runs
+from lapdata.workflows.clips import admitted_clips, find_clips, usual_spacing
 from lapdata.workflows.examples import approved_examples
 from lapdata.workflows.runs import Run
 from lapdata.workflows.splitting import fix_split
@@ -32,7 +34,10 @@ _MOST_MINUTES = 1_000_000
 
 @dataclass(frozen=True, slots=True)
 class TrainResult:
-    """`frames` and `patients` count what the run was fitted on."""
+    """`frames` and `patients` count what the run was fitted on.
+
+    A run that sees several `clip_frames` has a `spacing_s`, unless all its frames were stills.
+    """
 
     run: str
     recipe: str
@@ -41,6 +46,8 @@ class TrainResult:
     frames: int
     patients: int
     outcome: Outcome
+    clip_frames: int = 1
+    spacing_s: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +123,9 @@ def train(
             for example in runs.run_examples(store, run, "tuned")
             if example.split == "val" and example.patient not in seen and not example.biased
         ]
+        if network.clip_frames > 1 and not card.outcome:
+            card = _with_spacing(store, run, card, fitted)
+            fitted, tuned = (_with_clips(store, card, each, progress) for each in (fitted, tuned))
         if card.outcome:
             outcome = card.outcome
         elif isinstance(network, QuickNet):
@@ -132,7 +142,36 @@ def train(
             outcome = trainer.run(report)
         runs.finish_run(store, run)
     patients = len({example.patient for example in fitted})
-    return TrainResult(name, run.recipe, run.folder, resumed, len(fitted), patients, outcome)
+    clips = network.clip_frames, card.spacing_s
+    return TrainResult(
+        name, run.recipe, run.folder, resumed, len(fitted), patients, outcome, *clips
+    )
+
+
+def _with_spacing(store: Store, run: Run, card: "RunCard", fitted: Sequence[Example]) -> "RunCard":
+    """The recipe's spacing or else the frames' own. It is settled before the first step."""
+    from lapdata.models.clip_segmenter import ClipOptions
+    from lapdata.models.run_files import CHECKPOINT, write_card
+
+    options, ids = card.recipe.network, [example.frame for example in fitted]
+    assert isinstance(options, ClipOptions)
+    if (run.folder / CHECKPOINT).exists():
+        return card
+    spacing_s = options.spacing_s or usual_spacing(store, ids)
+    # A network that never saw motion would be misled by it.
+    if all(len(set(clip)) == 1 for clip in find_clips(store, ids, spacing_s).values()):
+        spacing_s = None
+    card = card.model_copy(update={"spacing_s": spacing_s})
+    write_card(run.folder, card)
+    return card
+
+
+def _with_clips(
+    store: Store, card: "RunCard", examples: Sequence[Example], progress: Progress
+) -> list[Example]:
+    ids, frames = [example.frame for example in examples], card.recipe.network.clip_frames
+    clips = admitted_clips(store, ids, card.spacing_s, frames, progress)
+    return [replace(e, clip=tuple(one.image for one in clips.get(e.frame, ()))) for e in examples]
 
 
 def _free_name(store: Store, recipe: str) -> str:

@@ -91,7 +91,7 @@ def test_a_resumed_run_gets_what_is_left_of_its_budget(tmp_path, examples, monke
 def test_the_size_grows_with_the_budget_up_to_the_frames_own(examples):
     def width(pixels, frame_width=1920, frames=100):
         example = replace(examples[0], width=frame_width, height=frame_width * 9 // 16)
-        return schedule.fitted_size(pixels, [example] * frames)[0]
+        return schedule.fitted_size(pixels, example.width / example.height, [example] * frames)[0]
 
     assert width(-1) == 128 < width(1e8) < width(5e8) < width(1e12) == 768
     assert width(1e12, frame_width=320) == 320
