@@ -54,7 +54,9 @@ def _workspace(scratch: Path) -> Workspace:
         cv2.imwrite(str(scratch / "stills" / f"{number}.jpg"), cv2.resize(coarse, (WIDTH, HEIGHT)))
         rows.append(f"{number}.jpg,patient{number // 250},video,{number % 250}")
     (scratch / "patients.csv").write_text("\n".join(rows))
-    workspace = Workspace.init(scratch / "workspace")
+    root = Workspace.init(scratch / "workspace").root
+    (root / "lapdata.toml").write_text("screen = false")  # The pictures are drawn.
+    workspace = Workspace.open(root)
     workspace.ingest(scratch / "stills", patients=scratch / "patients.csv")
     for name, role in TEAM.items():
         workspace.add_person(name, role)

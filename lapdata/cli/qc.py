@@ -59,7 +59,7 @@ def _show_held(result: "HeldResult") -> None:
             say(f"... and {more:,} more.")
     say(f"Held: {result.held:,} of {count(result.frames, 'frame')}.")
     if not result.screen_on:
-        warn("The screen is off in lapdata.toml, so every other frame passes.")
+        warn("lapdata.toml turns the screen off: nothing is screened, and other frames pass.")
     elif result.imported:
         say(f"Imported, and not screened without --imported: {result.imported:,}.")
     if result.held:

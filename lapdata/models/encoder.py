@@ -57,7 +57,11 @@ class Features:
 
 
 class Encoder(nn.Module):
-    """Get one from `Encoder.load`. A bare `Encoder()` is random, for a run's weights to fill."""
+    """Get one from `Encoder.load`. A bare `Encoder()` is random, for a run's weights to fill.
+
+    timm shrinks the position embeddings with antialiasing and transformers without, so their
+    features differ a little. Whatever is fitted to these features must be fitted through this.
+    """
 
     def __init__(self, blocks: int = 12) -> None:
         super().__init__()

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from sqlalchemy import false, func, select, true
 
-from lapdata.domain.errors import UsageError
 from lapdata.domain.privacy import HELD_BECAUSE, IN_MARGIN
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.segments import clock
@@ -63,9 +62,9 @@ def screen(
     progress: Progress = no_progress,
 ) -> HeldResult:
     """Screen every ingested frame that has not been, and with `imported` the annotated pictures
-    from `import` too. Then as `held`."""
+    from `import` too. Then as `held`. It screens nothing while the screen is off."""
     if not store.settings.screen:
-        raise UsageError("the screen is off; remove `screen = false` from lapdata.toml")
+        return held(store)
     wanted = select(frames.c.id).where(
         frames.c.cleared == false(), true() if imported else ~IS_IMPORTED
     )

@@ -34,8 +34,13 @@ _IS_NEAR = (
     & (_OTHER.c.sequence == frames.c.sequence)
     & _OTHER.c.time_s.between(frames.c.time_s - MARGIN_S, frames.c.time_s + MARGIN_S)
 )
-# A hit that was released by hand was a false one.
-_NEAR_A_HIT = exists().where(_IS_NEAR, _OTHER.c.sight == Sight.OUTSIDE, _OTHER.c.held == true())
+_HELD_NEARBY = exists().where(_IS_NEAR, _OTHER.c.held == true())
+_HELD_BY_HAND = _HELD_NEARBY.where(_OTHER.c.by_hand == true())
+# A hit that was released was a false one. A stretch held by hand covers frames sampled later.
+_IN_A_MARGIN = _HELD_NEARBY.where(_OTHER.c.sight == Sight.OUTSIDE) | (
+    _HELD_BY_HAND.where(_OTHER.c.time_s < frames.c.time_s)
+    & _HELD_BY_HAND.where(_OTHER.c.time_s > frames.c.time_s)
+)
 
 
 def admit(store: Store, frame_ids: Iterable[str], progress: Progress = no_progress) -> set[str]:
@@ -154,13 +159,12 @@ def _record(desk: Desk, batch: Sequence[str], sights: dict[str, Sight]) -> None:
     if sights:
         seen = [{"frame": frame, "sight": sight} for frame, sight in sights.items()]
         execute(update(frames).where(frames.c.id == bindparam("frame")), seen)
-    hits = [frame for frame, sight in sights.items() if sight is Sight.OUTSIDE]
-    touched = {*batch, *sights, *_with_neighbours(desk.connection, hits)}
+    touched = _with_neighbours(desk.connection, [*batch, *sights])
     undecided = select(*frames.c["id", "sight"]).where(
         among(frames.c.id, touched), NOT_HELD, frames.c.by_hand == false()
     )
     # The hits first, since only one that is held has a margin.
-    for cause in (frames.c.sight.in_(HELD_BECAUSE), _NEAR_A_HIT):
+    for cause in (frames.c.sight.in_(HELD_BECAUSE), _IN_A_MARGIN):
         for frame, sight in execute(undecided.where(cause)).all():
             hold_frame(desk, frame, HELD_BECAUSE.get(sight, IN_MARGIN))
     execute(update(frames).where(among(frames.c.id, batch)), {"cleared": True})

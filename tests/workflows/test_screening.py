@@ -90,6 +90,14 @@ def test_what_is_decided_by_hand_outlasts_the_screen(workspace):
         workspace.hold([ids[0]], through=film(workspace, "b", "..")[0])
 
 
+def test_a_stretch_held_by_hand_covers_frames_ingested_later(workspace):
+    early = film(workspace, "a", "........", fps=0.5)
+    workspace.hold([early[1]], through=early[2])
+    ids = film(workspace, "a", "", fps=1)
+    admit(workspace, ids)
+    assert holds(workspace, ids) == "..HHH..."
+
+
 def test_turning_the_screen_on_again_leaves_nothing_cleared_unseen(workspace, stand_in_screen):
     off = with_screen(workspace, on=False)
     ids = film(off, "a", "X.....")

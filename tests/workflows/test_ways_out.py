@@ -7,6 +7,7 @@ import pytest
 
 from lapdata.domain.errors import UsageError
 from lapdata.domain.privacy import Region, black_out
+from lapdata.domain.progress import no_progress
 from lapdata.formats.images import read_picture
 from lapdata.workflows.browse_frames import shown_frames
 from lapdata.workflows.desk import Origin, open_desk
@@ -54,7 +55,7 @@ def through_training(workspace, ids):
 
 
 def through_browse(workspace, ids):
-    shown = shown_frames(workspace, None, 100)[0]
+    shown = shown_frames(workspace, None, 100, no_progress)[0]
     return {frame.row.id: workspace.root / frame.row.image for frame in shown}
 
 
@@ -78,11 +79,20 @@ def test_only_safe_frames_leave(workspace, ids, way):
 def test_a_region_is_black_in_frames_that_had_passed_before_it_was_set(workspace, ids, way):
     admit(workspace, ids)
     assert corner(workspace.root / workspace.frames()[3].image) > 100
-    workspace.blackout(centre="north", add=[CORNER])
+    workspace.blackout(centre="north", add=["0,0,70,70"])  # Shrinking blurs a region's edge.
     pictures = way(workspace, ids).values()
     assert len(pictures) == len(SAFE)
-    assert max(map(corner, pictures)) <= (20 if way is through_the_timeline else 0)
+    assert max(map(corner, pictures)) == 0
     assert all(read_picture(picture).max() > 100 for picture in pictures)
+
+
+def test_an_exported_clip_has_no_held_frame_and_no_region(workspace, ids):
+    approve(workspace, [ids[4]])
+    workspace.blackout("a.mp4", add=[CORNER])
+    exported = list(workspace.export(split="none", format="clips").folder.rglob("*.jpg"))
+    safe = {(workspace.root / workspace.frames()[place].image).read_bytes() for place in (3, 4, 5)}
+    assert {file.read_bytes() for file in exported} == safe
+    assert {corner(file) for file in exported} == {0}
 
 
 def test_assign_tops_up_a_queue_when_frames_are_held(workspace, ids):
