@@ -40,10 +40,33 @@ def parts_of(region: Region) -> list[Region]:
 def missing(sight: Sight, mask: Mask, class_id: int) -> Clue:
     """How much the model sees of the class in the background, and how much it is to be expected."""
     cells = stretched(mask, CELLS)
-    free = (cells == BACKGROUND) & ~_grown(cells == class_id, 4)
+    return _unmarked(sight, cells, class_id, (cells == BACKGROUND) & ~_grown(cells == class_id, 4))
+
+
+def absorbed(sight: Sight, mask: Mask, class_id: int) -> Clue:
+    """The same under other classes' labels. `other` is the label that lies on it."""
+    cells = stretched(mask, CELLS)
+    labelled = (cells != BACKGROUND) & (cells != IGNORE)
+    clue = _unmarked(sight, cells, class_id, labelled)
+    weights = (sight.chances[class_id] * (clue.region + 0.001))[labelled]
+    other = int(np.bincount(cells[labelled], weights).argmax())
+    theirs = cells == other
+    likest = max(parts_of(theirs), key=lambda part: _mean(sight.chances[class_id], part))
+    measures = [
+        _mean(sight.logs[class_id], likest),
+        _mean(sight.logs[other], likest),
+        _mean(sight.logs[other], clue.region),
+        np.log(np.count_nonzero(likest)),
+        *sight.nearby[:, other],
+    ]
+    return Clue(np.append(clue.measures, np.float32(measures)), clue.region, other)
+
+
+def _unmarked(sight: Sight, cells: Mask, class_id: int, free: Region) -> Clue:
     chance = sight.chances[class_id]
     seen = chance * free
-    against_background = chance / (chance + sight.chances[BACKGROUND]) * free
+    as_labelled = np.take_along_axis(sight.chances, (cells * (cells != IGNORE))[None], 0)[0]
+    against_label = chance / (chance + as_labelled) * free
     fine = _blurred(seen, 1.5)
     blob = parts_of(fine >= fine.max() / 2)[0]
     labelled = cells != BACKGROUND
@@ -52,8 +75,8 @@ def missing(sight: Sight, mask: Mask, class_id: int) -> Clue:
     measures = [
         _logit(fine.max()),
         _logit(_blurred(seen, 4).max()),
-        _logit(_blurred(against_background, 1.5).max()),
-        _logit(_blurred(against_background, 3).max()),
+        _logit(_blurred(against_label, 1.5).max()),
+        _logit(_blurred(against_label, 3).max()),
         _logit(_blurred(seen * gaps, 2).max()),
         _logit(_blurred(chance, 2).max()),
         np.log1p(seen.sum()),
@@ -62,8 +85,10 @@ def missing(sight: Sight, mask: Mask, class_id: int) -> Clue:
         _mean(labelled, rim),
         _mean(cells == class_id, _grown(blob, 6) & ~blob),
         np.log1p(np.count_nonzero(cells == class_id)),
-        sight.nearby[class_id],
+        *sight.nearby[:, class_id],
         *_shown(sight, cells),
+        *surroundings(sight, cells, blob),
+        *np.log1p(np.bincount(cells.ravel(), minlength=256)[: len(sight.chances)]),
     ]
     return Clue(np.array(measures, np.float32), blob)
 
@@ -97,18 +122,62 @@ def misnamed(sight: Sight, mask: Mask, class_id: int) -> Clue:
         _logit(inside),
         _logit(inside_absent),
         traded,
+        *fit(sight, own, class_id),
         shown[other],
         size,
         size**2,
         np.log(np.count_nonzero(parts[worst]) / 200),
         len(parts) > 1,
-        sight.nearby[class_id],
-        sight.nearby[other] * (1 - shown[other]),
-        max(sight.nearby[absent], default=0),
+        *sight.nearby[:, class_id],
+        *sight.nearby[:, other] * (1 - shown[other]),
+        max(sight.nearby[0, absent], default=0),
         *shown,
+        *_form(parts[worst]),
+        *surroundings(sight, cells, parts[worst]),
         *(looks[worst] - looks[worst][class_id]).clip(-6, 6),
     ]
     return Clue(np.array(measures, np.float32), parts[worst], other)
+
+
+def fit(sight: Sight, region: Region, class_id: int) -> list[float]:
+    """How much of the model's view of the class the region covers, and how much there is."""
+    chance = sight.chances[class_id]
+    inside, near = chance[region].sum(), chance[_grown(region, 8)].sum()
+    shares = (inside / np.count_nonzero(region), inside / near, inside / chance.sum())
+    return [*map(_logit, shares), np.log1p(chance.sum())]
+
+
+def surroundings(sight: Sight, cells: Mask, region: Region) -> list[float]:
+    """How much of each class lies against the region and whether it lies near, how the region's
+    colour differs from that around it, and how varied it is."""
+    rims = [_grown(region, reach) & ~region for reach in (1, 5)]
+    count = len(sight.chances)
+    close, near = (np.bincount(cells[rim], minlength=256)[:count] for rim in rims)
+    inside = sight.cell_colours[region]
+    contrast = [_mean(sight.cell_colours[..., part], rims[0]) for part in range(3)] - inside.mean(0)
+    return [
+        *np.sqrt(close / max(close.sum(), 1)),
+        *(near > 0),
+        *np.arcsinh(contrast / 2),
+        *np.log1p(inside.std(0)),
+    ]
+
+
+def _form(region: Region) -> list[float]:
+    """Its thickness, its length in widths, how much of it the frame cuts off, and its place."""
+    depth = cv2.distanceTransform(region.view(np.uint8), cv2.DIST_L2, 3)
+    thickness = min(float(depth.max()), CELLS[0])
+    rows, columns = np.nonzero(region)
+    narrow, long = np.linalg.eigvalsh(np.cov(rows, columns, bias=True)) + 0.3
+    at_edge = sum(line.sum() for line in (region[0], region[-1], region[:, 0], region[:, -1]))
+    return [
+        np.log(thickness),
+        np.log(long / narrow),
+        np.log(len(rows) / np.sqrt(long * narrow)),
+        np.log1p(at_edge),
+        rows.mean() / CELLS[1],
+        abs(columns.mean() / CELLS[0] - 0.5),
+    ]
 
 
 def _shown(sight: Sight, cells: Mask) -> Floats:

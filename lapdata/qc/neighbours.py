@@ -17,8 +17,8 @@ REACH = 2
 
 _SMALLEST = 0.002
 """Share of the frame. Smaller things come and go."""
-_AGREEING = 0.4
-"""IoU."""
+_CLEAR_LEAD = 0.1
+"""In IoU."""
 _UNMOVED = 12
 """Mean change in levels, where the picture still shows the same thing."""
 
@@ -67,50 +67,43 @@ def _breaks(
         return
     seconds = abs(there.time_s - here.time_s)
     when = f"{seconds:.2g} s {'later' if side > 0 else 'earlier'}"
-    witnesses = [window[key] for key in (-side, 2 * side) if key in window]
     for class_id in sorted(looked_for & there.regions.keys()):
-        theirs = there.regions[class_id]
-        ours = here.mask == class_id
-        known = theirs & (here.mask != IGNORE)
-        if known.mean() < _SMALLEST or _overlap(ours, known) >= limits.jump_overlap:
+        theirs, ours = there.regions[class_id] & (here.mask != IGNORE), here.mask == class_id
+        if theirs.mean() < _SMALLEST or _overlap(ours, theirs) >= limits.jump_overlap:
             continue
-        for_us, for_them = (_backing(region, class_id, witnesses) for region in (ours, theirs))
-        if for_us > for_them:
+        # Structures do move, and the picture then changes. They seldom leave and come back.
+        opposite, beyond = (
+            _vote(window.get(key), class_id, ours, theirs) for key in (-side, 2 * side)
+        )
+        moved = not _is_unmoved(here, there, theirs)
+        if opposite + beyond < 0 or (moved and opposite < 1):
             continue
-        suspicion, name = 0.75 if for_them > for_us else 0.45, classes.name_of(class_id)
+        suspicion, name = 0.75 if opposite + beyond else 0.45, classes.name_of(class_id)
         taken = {
-            other: _overlap(region & (there.mask != other), known)
+            other: _overlap(region & (there.mask != other), theirs)
             for other, region in here.regions.items()
         }
-        taker = max(taken, key=taken.__getitem__, default=None)
-        unmoved = _is_unmoved(here, there, known)
-        # Structures do move, and the picture then changes. They seldom return within a frame.
-        if not (unmoved or for_them == 2):
-            continue
+        taker, place = max(taken, key=taken.__getitem__, default=None), place_of(theirs)
         if taker is not None and taken[taker] >= limits.swap_overlap:
             message = (
-                f"What is labelled {classes.name_of(taker)} {place_of(known)} is labelled {name} "
-                f"{when}."
+                f"What is labelled {classes.name_of(taker)} {place} is labelled {name} {when}."
             )
             yield Doubt(Rule.CLASS_SWAP, suspicion + 0.1, message, class_id)
         elif ours.any():
-            message = (
-                f"The {name} label jumps: it is {place_of(ours)} here, and somewhere else "
-                f"({place_of(known)}) {when}."
-            )
+            message = f"The {name} label {place_of(ours)} jumps: {when} it lies elsewhere, {place}."
             yield Doubt(Rule.CLASS_JUMP, suspicion, message, class_id)
-        elif for_them == len(witnesses) and -side in window:
-            message = f"The {name} label {place_of(known)} is there {when}, but not here."
+        elif opposite > 0:
+            message = f"The {name} label {place} is there before and after, but not here."
             yield Doubt(Rule.CLASS_JUMP, suspicion, message, class_id)
 
 
-def _backing(region: Region, class_id: int, witnesses: list[Thumbnail]) -> int:
-    """How many of the witnesses have the class in that place, or lack it as an empty one does."""
-    return sum(
-        witness.mask.shape == region.shape
-        and _overlap(witness.mask == class_id, region) >= _AGREEING
-        for witness in witnesses
-    )
+def _vote(witness: Thumbnail | None, class_id: int, ours: Region, theirs: Region) -> int:
+    """1 if a third frame has the class where the neighbour has it, and -1 if where this one has."""
+    if witness is None or witness.mask.shape != ours.shape:
+        return 0
+    seen = witness.mask == class_id
+    lead = _overlap(seen, theirs) - _overlap(seen, ours)
+    return int(lead > _CLEAR_LEAD) - int(lead < -_CLEAR_LEAD)
 
 
 def _overlap(first: Region, second: Region) -> float:

@@ -21,6 +21,8 @@ _SLIVER_LENGTH = 10
 """In widths."""
 _SPECK_PIXELS = 10
 """Fewer are a speck however small the frame is."""
+_CRUMB_REACH = 0.015
+"""Share of the diagonal. A crumb this close to its region is only a ragged outline."""
 _MOST_PIECES = 200
 """Looked at in one class's mask, which may be all noise."""
 
@@ -122,6 +124,7 @@ def _lone_pieces(mask: Mask, class_id: int, limits: Thresholds) -> Iterator[_Pie
     """The faulty pieces that one other value surrounds. The rest may be all that an instrument,
     or the frame's edge, leaves in view of something larger."""
     height, width = mask.shape
+    reach = math.ceil(_CRUMB_REACH * math.hypot(width, height))
     own = (mask == class_id).view(np.uint8)
     outlines, family = cv2.findContours(own, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE)
     for number, outline in enumerate(outlines[:_MOST_PIECES]):
@@ -139,5 +142,8 @@ def _lone_pieces(mask: Mask, class_id: int, limits: Thresholds) -> Iterator[_Pie
                 [mask[y - 1, x], mask[y + 1, x], mask[y, x - 1], mask[y, x + 1]]
             )
             others = set(np.unique(around)) - {class_id}
-            if len(others) == 1 and IGNORE not in others:
+            near = own[max(top - reach, 0) : top + down + reach]
+            near = near[:, max(left - reach, 0) : left + across + reach]
+            is_crumb = np.count_nonzero(near) > area + 2 * reach
+            if len(others) == 1 and IGNORE not in others and not is_crumb:
                 yield piece

@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 from lapdata.domain.arrays import Mask
 from lapdata.domain.classes import BACKGROUND
 from lapdata.geometry.bitmaps import Region
-from lapdata.qc.clues import Clue, classes_in
+from lapdata.qc.clues import Clue, classes_in, fit, parts_of, surroundings
 from lapdata.qc.sight import CELL, CELLS, DIRECTIONS, REACH, SIZE, Floats, Sight, stretched
+
+Indices = NDArray[np.intp]
 
 _SPAN = 2 * REACH + 1
 _POINTS = 120
@@ -24,16 +26,33 @@ _IN_PLACE, _ELSEWHERE = _WAYS <= _SLACK, _WAYS > 2 * _SLACK
 def shifted(sight: Sight, mask: Mask, class_id: int) -> Clue:
     """Of one class, or with BACKGROUND of all of them together."""
     moved = classes_in(mask) if class_id == BACKGROUND else [class_id]
-    cells = stretched(mask, CELLS)
-    edge, points, cut = np.zeros((_SPAN, _SPAN), np.float32), 0, 0
-    view, area = np.zeros((_SPAN, _SPAN), np.float32), 0
-    for each in moved:
-        x, y, angle, exposed = _outline(mask, each)
-        edge += _edge_fit(sight, x[exposed], y[exposed], angle[exposed])
-        points += np.count_nonzero(exposed)
-        cut = max(cut, _straight_cut(mask == each))
-        view += _model_fit(sight, cells, each)
-        area += np.count_nonzero(cells == each)
+    return _search(sight, mask, {each: mask == each for each in moved})
+
+
+def part_shifted(sight: Sight, mask: Mask, class_id: int) -> Clue:
+    """Of whichever of a class's parts gains most by a move."""
+    clues = [_search(sight, mask, {class_id: part}) for part in shiftable_parts(mask, class_id)]
+    return max(clues, key=lambda clue: clue.measures[0])
+
+
+def shiftable_parts(mask: Mask, class_id: int) -> list[Region]:
+    return [part for part in parts_of(mask == class_id) if _in_cells(part).any()]
+
+
+def _in_cells(region: Region) -> Region:
+    return stretched(region.view(np.uint8), CELLS).view(np.bool_)
+
+
+def _search(sight: Sight, mask: Mask, regions: dict[int, Region]) -> Clue:
+    edge, view = np.zeros((2, _SPAN, _SPAN), np.float32)
+    covered, points, cut = np.zeros(CELLS[::-1], bool), 0, 0
+    for class_id, region in regions.items():
+        x, y, direction = _outline(region, mask)
+        edge += _edge_fit(sight, x, y, direction)
+        view += _model_fit(sight.chances[class_id], _in_cells(region))
+        covered |= _in_cells(region)
+        points, cut = points + len(x), max(cut, _straight_cut(region))
+    area = np.count_nonzero(covered)
     edge /= max(points, 1)
     view /= area
     spread = edge.std() + 1e-3
@@ -42,6 +61,9 @@ def shifted(sight: Sight, mask: Mask, class_id: int) -> Clue:
     row, column = np.unravel_index(np.argmax(np.where(_ELSEWHERE, both, -np.inf)), both.shape)
     gain = view.max() - view[REACH, REACH]
     measures = [
+        both[row, column] - both[_IN_PLACE].max(),
+        both[_WAYS <= 16].max() - both[_IN_PLACE].max(),
+        view[_WAYS <= 12].max() - view[REACH, REACH],
         here,
         edge[REACH, REACH],
         (here - edge.mean()) / spread,
@@ -50,7 +72,6 @@ def shifted(sight: Sight, mask: Mask, class_id: int) -> Clue:
         max(elsewhere - here, 0) / spread,
         np.log(np.mean(edge > here) + 1e-4),
         here - edge[(_WAYS <= 8) & _ELSEWHERE].max(),
-        both[row, column] - both[_IN_PLACE].max(),
         edge[row, column],
         np.log(gain + 0.01),
         gain,
@@ -59,17 +80,17 @@ def shifted(sight: Sight, mask: Mask, class_id: int) -> Clue:
         np.log(area),
         np.log1p(points),
         np.log1p(max(cut - 12, 0)),
+        *np.mean([fit(sight, _in_cells(region), i) for i, region in regions.items()], 0),
+        *surroundings(sight, stretched(mask, CELLS), covered),
     ]
     way = int(column) - REACH, int(row) - REACH
-    return Clue(np.array(measures, np.float32), np.isin(cells, moved), way=way)
+    return Clue(np.array(measures, np.float32), covered, way=way)
 
 
-def _outline(
-    mask: Mask, class_id: int
-) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp], NDArray[np.bool_]]:
-    """Points along the class's outline, the direction across it at each, and which of them are
-    its own: not the frame's edge, nor that of something labelled which may cover it."""
-    own = (mask == class_id).view(np.uint8)
+def _outline(region: Region, mask: Mask) -> tuple[Indices, Indices, Indices]:
+    """Points along the region's own outline, and the direction across it at each. The frame's
+    edge is not its own, nor is that of something labelled which may cover it."""
+    own = region.view(np.uint8)
     lines, _ = cv2.findContours(own, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
     points = np.concatenate(lines)[:, 0]
     along = np.concatenate([np.roll(line, 3, 0) - np.roll(line, -3, 0) for line in lines])[:, 0]
@@ -80,15 +101,13 @@ def _outline(
     inside = (np.minimum(x, SIZE[0] - 1 - x) >= _FRAME_EDGE) & (
         np.minimum(y, SIZE[1] - 1 - y) >= _FRAME_EDGE
     )
-    others = ((mask != class_id) & (mask != BACKGROUND)).view(np.uint8)
-    touching = cv2.dilate(others, np.ones((3, 3), np.uint8))[y, x] > 0
-    exposed = inside & ~touching
-    return x, y, direction, exposed if np.count_nonzero(exposed) > len(x) / 4 else inside
+    others = (~region & (mask != BACKGROUND)).view(np.uint8)
+    exposed = inside & (cv2.dilate(others, np.ones((3, 3), np.uint8))[y, x] == 0)
+    kept = exposed if np.count_nonzero(exposed) > len(x) / 4 else inside
+    return x[kept], y[kept], direction[kept]
 
 
-def _edge_fit(
-    sight: Sight, x: NDArray[np.intp], y: NDArray[np.intp], direction: NDArray[np.intp]
-) -> Floats:
+def _edge_fit(sight: Sight, x: Indices, y: Indices, direction: Indices) -> Floats:
     """For every shift, the summed strength of the edges that these points then lie along."""
     total = np.zeros((_SPAN, _SPAN), np.float32)
     for left, top, plane in zip(x.tolist(), y.tolist(), direction.tolist(), strict=True):
@@ -96,11 +115,10 @@ def _edge_fit(
     return total
 
 
-def _model_fit(sight: Sight, cells: Mask, class_id: int) -> Floats:
+def _model_fit(chance: Floats, region: Region) -> Floats:
     """For every shift, the summed log odds of the class in the region."""
-    chance = sight.chances[class_id]
     odds = np.log((chance + 0.02) / (1.02 - chance))
-    own = (cells == class_id).view(np.uint8)
+    own = region.view(np.uint8)
     left, top, width, height = cv2.boundingRect(own)
     reach = REACH // CELL
     padded = cv2.copyMakeBorder(odds, reach, reach, reach, reach, cv2.BORDER_REPLICATE)

@@ -32,7 +32,8 @@ def stretched(mask: Mask, size: tuple[int, int] = SIZE) -> Mask:
 class Sight:
     """`predicted` is (classes, *CELLS[::-1]), from a model that never saw the patient.
 
-    `nearby` is (classes,): the share of the patient's nearest annotated frames that show each.
+    `nearby` is (2, classes): the share of the patient's two nearest other frames that show each
+    class, and that of some more.
     """
 
     picture: Picture
@@ -54,11 +55,20 @@ class Sight:
         return np.log(self.chances)
 
     @cached_property
+    def colours(self) -> Floats:
+        """Lab. Hue counts for more than brightness, which the lamp sets."""
+        lab = cv2.cvtColor(self.picture, cv2.COLOR_RGB2Lab)
+        return np.asarray(lab * np.array([1, 3, 3], np.float32), np.float32)
+
+    @cached_property
+    def cell_colours(self) -> Floats:
+        return np.asarray(cv2.resize(self.colours, CELLS, interpolation=cv2.INTER_AREA), np.float32)
+
+    @cached_property
     def edges(self) -> Floats:
         """(DIRECTIONS, height, width), with REACH around: how far the colour's change in each
         direction stands out from the texture near it. The mean is 0."""
-        colours = cv2.cvtColor(self.picture, cv2.COLOR_RGB2Lab).astype(np.float32)
-        colours = cv2.GaussianBlur(colours * np.float32([1, 3, 3]), (0, 0), 1)
+        colours = cv2.GaussianBlur(self.colours, (0, 0), 1.3)
         across, down = (cv2.Sobel(colours, -1, *order) for order in ((1, 0), (0, 1)))
         ones = np.ones((1, 3), np.float32)
         xx, xy, yy = (

@@ -53,7 +53,7 @@ def check(
     The model judges training patients only, so it fixes the split. What has not changed since the
     last check is not checked again.
     """
-    limits, judged, not_checked = read_thresholds(store), Pass(0, 0, []), []
+    limits, judged, not_checked = read_thresholds(store), Pass(0, []), []
     with store.lock("qc-check"):
         ruled = check_rules(store, progress=progress)
         if model and ruled.frames:

@@ -53,11 +53,18 @@ _WITH_EFFORT = CHECKABLE.add_columns(
 
 @dataclass(frozen=True, slots=True)
 class Pass:
-    """Of `frames`, only `checked` had changed since they were last checked."""
+    """`frames` counts all that it covers, changed or not."""
 
     frames: int
-    checked: int
     problems: list[Problem]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Block:
+    """Rows of CHECKABLE, of one patient. `group` is that patient and all who are linked."""
+
+    rows: Sequence[AnyRow]
+    group: tuple[int, ...]
 
 
 def read_thresholds(store: Store) -> Thresholds:
@@ -104,7 +111,7 @@ def check_rules(
         with store.writing() as connection:
             replace_findings(connection, done, by_model=False)
         progress("Checking rules", start + len(done), len(due))
-    return Pass(len(rows), len(due), list(problems.values()))
+    return Pass(len(rows), list(problems.values()))
 
 
 def check_waiting(store: Store) -> None:

@@ -201,3 +201,36 @@ def test_what_the_picture_explains_is_no_finding():
 def test_directions():
     assert way_of(20, 2) == "to the right"
     assert way_of(-20, -15) == "higher up and to the left"
+
+
+def test_a_crumb_beside_its_region_is_only_a_ragged_outline():
+    assert not of_shapes(*shapes_from_mask(boxes((1, 100, 100, 300, 200), (1, 403, 150, 2, 2))))
+    assert of_shapes(*shapes_from_mask(boxes((1, 100, 100, 300, 200), (1, 440, 150, 2, 2))))
+
+
+@pytest.mark.slow
+def test_few_alarms_on_real_masks(real_data):
+    classes, alarms = ClassSet.from_names(["background", *"abcdefg"]), 0
+    for file in (real_data / "endoscapes/images").iterdir():
+        mask = cv2.imread(str(real_data / "endoscapes/masks" / f"{file.stem}.png"), 0)
+        assert not picture_doubts(Thumbnail.of(read_picture(file), mask), classes, LIMITS)
+        alarms += bool(shape_doubts(shapes_from_mask(mask), mask, classes, LIMITS))
+    assert 0 < alarms <= 5
+
+
+def each_second(file):
+    video = cv2.VideoCapture(str(file))
+    grabbed = enumerate(iter(video.grab, False))
+    return [video.retrieve()[1][..., ::-1].copy() for number, _ in grabbed if number % 25 == 0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("clip", ["clip1", "clip2", "clip3"])
+def test_real_movement_raises_no_alarm(real_data, clip):
+    folder = real_data / "endovis-robotic" / clip
+    pictures = each_second(folder / "video.avi")
+    greys = np.max([each_second(file) for file in folder.glob("mask*.avi")], 0)[..., 0]
+    masks = list(np.digitize(greys, [35, 115]).astype(np.uint8))
+    assert not of_clip(masks, pictures)
+    swapped = [np.uint8([0, 2, 1])[mask] if n % 3 == 2 else mask for n, mask in enumerate(masks)]
+    assert sum("class_swap" in found for found in of_clip(swapped, pictures).values()) >= 2
