@@ -81,5 +81,5 @@ def _cells(scores: "AgreementScores") -> list[str]:
 
 def _cell(score: "Estimate") -> str:
     """Four intervals do not fit beside their scores in 80 columns."""
-    interval = "\n[{:.2f}, {:.2f}]".format(*score.interval) if score.interval else ""
+    interval = "\n[{:.2f},{:.2f}]".format(*score.interval) if score.interval else ""
     return number(score.value) + interval

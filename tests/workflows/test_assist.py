@@ -4,13 +4,13 @@ import httpx
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from sqlalchemy import insert
+from sqlalchemy import insert, update
 
 from lapdata import Workspace
 from lapdata.domain.clicks import Click
 from lapdata.domain.errors import InputError, ReviewError
 from lapdata.integrations.label_studio.assist import answering
-from lapdata.store.tables import label_studio_tasks
+from lapdata.store.tables import assignments, label_studio_tasks
 from lapdata.workflows import assist
 from lapdata.workflows.queues import open_tasks
 from tests.workspaces import answer, square, write_dataset
@@ -71,6 +71,17 @@ def test_only_a_persons_own_open_training_frames_are_assisted(workspace):
     with pytest.raises(ReviewError, match="kept for measuring"):
         assistant.outline(USER, "b0", CLICK)
     assert model.embedded == 0
+
+
+def test_a_blind_reading_gets_no_outline_unless_it_is_mixed_in(workspace):
+    with workspace.writing() as connection:
+        for key, purpose in {"a0": "second", "a1": "mixed-in"}.items():
+            theirs = update(assignments).filter_by(id=workspace.tasks[key].assignment)
+            connection.execute(theirs, {"purpose": purpose})
+    assistant = assist.Assistant(workspace, Counting())
+    with pytest.raises(ReviewError, match="kept for measuring"):
+        assistant.outline(USER, "a0", CLICK)
+    assert assistant.outline(USER, "a1", CLICK)
 
 
 def test_the_queue_is_embedded_in_the_order_of_work_within_a_bound(workspace, monkeypatch):

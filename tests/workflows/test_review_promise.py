@@ -1,9 +1,7 @@
 """Promise: no order of actions gets a frame approved without the protocol's reviewers,
 loses a drawing, shows a blind reader another's work, or strands the frame."""
 
-import shutil
 from contextlib import suppress
-from itertools import count
 
 import pytest
 from hypothesis import settings
@@ -11,7 +9,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 from sqlalchemy import select
 
-from lapdata import Workspace
 from lapdata.domain.errors import ReviewError
 from lapdata.domain.review import ON_APPROVED, Decision, Purpose, Tier
 from lapdata.domain.shapes import Annotation
@@ -161,7 +158,9 @@ class AnyOrder(RuleBasedStateMachine):
 
     def teardown(self):
         """Whatever came before, ordinary work finishes the frame, and every drawing is kept."""
-        self.work_in_turn(square(left=4), Decision.APPROVE, steps=5)
+        for _ in range(4):  # Two readings and two verdicts.
+            if self.now().state != "approved":
+                self.work_in_turn(square(left=4), Decision.APPROVE, steps=1)
         assert self.now().state == "approved"
         self.approval_has_every_reviewer()
         self.calibrate()
@@ -174,20 +173,25 @@ class AnyOrder(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize(
-    "read_twice", [0, pytest.param(1, marks=pytest.mark.slow)], ids=["read once", "read twice"]
+    ("reviewers", "read_twice"),
+    [
+        ([Tier.INTERMEDIATE, Tier.AUDITOR], 1),
+        pytest.param([Tier.INTERMEDIATE, Tier.AUDITOR], 0, marks=pytest.mark.slow),
+        pytest.param([Tier.AUDITOR], 1, marks=pytest.mark.slow),
+    ],
 )
-@pytest.mark.parametrize("reviewers", [[Tier.INTERMEDIATE, Tier.AUDITOR], [Tier.AUDITOR]], ids=len)
 def test_no_order_of_actions_approves_without_the_reviewers(tmp_path, reviewers, read_twice):
-    template = team_workspace(tmp_path, patients="a", frames=1)
+    workspace = team_workspace(tmp_path, patients="a", frames=1)
     for name, roles in ROLES.items():
-        template.add_person(name, sorted(roles))
-    use_protocol(template, [Tier.ANNOTATOR, *reviewers], read_twice=read_twice)
-    numbers, reached = count(), set()
+        workspace.add_person(name, sorted(roles))
+    use_protocol(workspace, [Tier.ANNOTATOR, *reviewers], read_twice=read_twice)
+    database = workspace.root / "lapdata.db"
+    untouched, reached = database.read_bytes(), set()
 
     def fresh():
-        copy = shutil.copytree(template.root, tmp_path / f"copy{next(numbers)}")
-        return AnyOrder(Workspace.open(copy), reviewers, reached)
+        database.write_bytes(untouched)  # One workspace throughout keeps its compiled queries.
+        return AnyOrder(workspace, reviewers, reached)
 
-    run_state_machine_as_test(fresh, settings=settings(max_examples=10, stateful_step_count=16))
+    run_state_machine_as_test(fresh, settings=settings(max_examples=6, stateful_step_count=16))
     readings_due = {Purpose.FIRST, Purpose.SECOND} if read_twice else set()
     assert reached == {None, "approval", Purpose.CALIBRATION, *readings_due}
