@@ -25,6 +25,20 @@ def python_with(*requirements, python=sys.executable):
     return interpreter
 
 
+def packages_beside(*requirements):
+    """A folder for PYTHONPATH with just these packages. All that they need, such as torch, they
+    take from this environment."""
+    key = " ".join((sys.implementation.cache_tag, *requirements))
+    folder = CACHE / hashlib.sha256(key.encode()).hexdigest()[:12]
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "ready").exists():
+            install = ("pip", "install", "-q", "--no-deps", "--upgrade", "--target", folder)
+            subprocess.run([sys.executable, "-m", *install, *requirements], check=True)
+            (folder / "ready").touch()
+    return folder
+
+
 def skip_without_libraries(python, module):
     """Qt's wheels need system libraries that a bare machine may lack."""
     errors = subprocess.run(

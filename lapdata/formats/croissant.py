@@ -41,7 +41,7 @@ def encode_croissant(
     *,
     has_masks: bool,
 ) -> str:
-    """Record sets `classes`, `images` and `masks`. The last two have the manifest's columns."""
+    """The record sets are `frames`, which is the manifest, `classes`, `images` and `masks`."""
     manifest = {"contentUrl": MANIFEST_FILE, "encodingFormat": "text/csv"}
     columns = ["image", "mask"] if has_masks else ["image"]
     document = {
@@ -55,7 +55,7 @@ def encode_croissant(
             _node("FileObject", MANIFEST_FILE, **manifest, sha256=manifest_sha256),
             *map(_files, columns),
         ],
-        "recordSet": [_classes(classes), *map(_pictures, columns)],
+        "recordSet": [_frames(), _classes(classes), *map(_pictures, columns)],
     }
     return json.dumps(document, indent=1) + "\n"
 
@@ -83,22 +83,34 @@ def _classes(classes: Sequence[LabelClass]) -> _Node:
     )
 
 
-def _pictures(column: str) -> _Node:
-    """The manifest, joined to the files that one column names. mlcroissant makes one join a set."""
-    records, files = f"{column}s", {"fileSet": {"@id": f"{column}-files"}}
-    fields = {
-        name: _node(
+def _frames() -> _Node:
+    fields = [
+        _node(
             "Field",
-            f"{records}/{name}",
+            f"frames/{name}",
             description=meaning,
             dataType=_NUMBERS.get(name, "sc:Text"),
             source={"fileObject": {"@id": MANIFEST_FILE}, "extract": {"column": name}},
         )
         for name, meaning in MANIFEST_COLUMNS.items()
-    }
-    fields[column]["references"] = files | {"extract": {"fileProperty": "fullpath"}}
-    content = files | {"extract": {"fileProperty": "content"}}
-    fields["content"] = _node(
-        "Field", f"{records}/content", dataType="sc:ImageObject", source=content
-    )
-    return _node("RecordSet", records, key={"@id": f"{records}/frame"}, field=list(fields.values()))
+    ]
+    return _node("RecordSet", "frames", key={"@id": "frames/frame"}, field=fields)
+
+
+def _pictures(column: str) -> _Node:
+    """The files that one column of the manifest names, each with its patient and side."""
+    records = f"{column}s"
+
+    def field(name: str, source: _Node, kind: str = "sc:Text", **rest: object) -> _Node:
+        return _node("Field", f"{records}/{name}", dataType=kind, source=source, **rest)
+
+    def of_file(part: str) -> _Node:
+        return {"fileSet": {"@id": f"{column}-files"}, "extract": {"fileProperty": part}}
+
+    stem = of_file("filename") | {"transform": {"regex": "^([^.]+)"}}
+    fields = [
+        field("frame", stem, references={"field": {"@id": "frames/frame"}}),
+        *(field(name, {"field": {"@id": f"frames/{name}"}}) for name in ("patient", "split")),
+        field("content", of_file("content"), "sc:ImageObject"),
+    ]
+    return _node("RecordSet", records, key={"@id": f"{records}/frame"}, field=fields)

@@ -17,11 +17,13 @@ def rings(region: NDArray[np.bool_]) -> list[Ring]:
     has fewer than three vertices.
     """
     contours, links = cv2.findContours(region.view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE)
-    edges = [contour.reshape(-1, 2) for contour in contours]
+    if not contours:
+        return []
+    edges = [np.asarray(contour, np.int32).reshape(-1, 2) for contour in contours]
     holes = defaultdict(list)
-    for edge, parent in zip(edges, links[0, :, 3] if edges else (), strict=True):
+    for edge, parent in zip(edges, links[0, :, 3], strict=True):
         holes[parent].append(edge)
-    outer = np.flatnonzero(links[0, :, 3] < 0) if edges else ()
+    outer = np.flatnonzero(links[0, :, 3] < 0)
     return [_corners(_joined(edges[part], holes[part], region)) for part in outer]
 
 

@@ -28,6 +28,7 @@ from lapdata.formats.croissant import CROISSANT_FILE, encode_croissant
 from lapdata.formats.datasheet import DATASHEET_FILE, Facts, encode_datasheet
 from lapdata.store.gate import NOT_HELD
 from lapdata.store.releases import MEMBER_COLUMNS, listed
+from lapdata.store.split_plan import read_plan
 from lapdata.store.store import Store
 from lapdata.store.tables import frames, patients, revisions
 from lapdata.workflows.clips import admitted_clips, usual_spacing
@@ -95,6 +96,8 @@ def export(
             members = _with_clips(store, members, clip_frames, clip_spacing_s, progress)
         if not members:
             raise _nothing_approved()
+        if split == "by-centre":
+            _require_whole_centres(members)
         if "nnunet" in formats:
             _require_folds(members)
         left_out = _left_out(store) | left_out
@@ -132,17 +135,28 @@ def _check_options(
 
 def _fix_split(store: Store, split: str, progress: Progress) -> None:
     # An export that cannot happen must not fix the split.
-    any_approved = approved_frames().order_by(None).limit(1)
-    external = patients.c.side == Side.EXTERNAL
+    external = select(patients.c.id).where(patients.c.side == Side.EXTERNAL)
     with store.reading() as connection:
-        if connection.execute(any_approved).first() is None:
+        if connection.execute(approved_frames().order_by(None).limit(1)).first() is None:
             raise _nothing_approved()
-        if split == "by-centre" and not connection.execute(any_approved.where(external)).first():
-            raise UsageError(
-                "--split by-centre needs approved frames of a centre that is held out; hold one "
-                "out with `lapdata split --external CENTRE`"
-            )
-    fix_split(store)
+        held_out = read_plan(connection).external or connection.execute(external).first()
+    if split == "by-centre" and not held_out:
+        raise _no_centre_held_out()
+    fix_split(store, progress)
+
+
+def _require_whole_centres(members: Sequence[Member]) -> None:
+    external = {member.centre for member in members if member.side == Side.EXTERNAL}
+    internal = {member.centre for member in members if member.side != Side.EXTERNAL}
+    if not external or external & internal - {None}:
+        raise _no_centre_held_out()
+
+
+def _no_centre_held_out() -> UsageError:
+    return UsageError(
+        "--split by-centre needs approved frames of a centre that is held out whole; hold one out "
+        "with `lapdata split --external CENTRE`"
+    )
 
 
 def _approved_members(

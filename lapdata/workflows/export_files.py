@@ -92,7 +92,8 @@ def write_release(
 def require_may_leave(connection: Connection, members: Sequence[Member]) -> None:
     """Privacy outranks a release: each of its pictures must pass the gate now, as it is."""
     shown = {one.frame: one.sha256 for member in members for one in member.pictures}
-    query = select(*frames.c["id", "sha256", "held"], PASSES_GATE).where(among(frames.c.id, shown))
+    query = select(frames.c.id, frames.c.sha256, frames.c.held, PASSES_GATE)
+    query = query.where(among(frames.c.id, shown))
     causes = dict.fromkeys(shown, "erased")
     for frame, checksum, held, passes in connection.execute(query).all():
         if passes and checksum == shown[frame]:

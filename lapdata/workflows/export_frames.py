@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import astuple, replace
 from hashlib import sha256
 from itertools import dropwhile, islice
@@ -92,7 +93,7 @@ def render_frames(
     """Write these frames' files and record them. The result is by revision."""
     done: dict[int, Rendering] = {}
     results = in_threads(lambda job: _render(store, layout, staging, *job), _jobs(store, members))
-    try:
+    with closing(results):  # No thread may still be writing when a failed export is cleared away.
         while len(done) < len(members):
             rows = []
             for rendering, row in islice(results, _SAVED_TOGETHER):
@@ -101,8 +102,6 @@ def render_frames(
                 progress("Exporting", len(done), len(members))
             with store.writing() as connection:
                 save_renderings(connection, rows)
-    finally:
-        results.close()  # type: ignore[attr-defined]
     return done
 
 

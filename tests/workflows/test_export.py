@@ -1,4 +1,3 @@
-import csv
 import shutil
 
 import cv2
@@ -7,29 +6,18 @@ import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 
-from lapdata import LapdataError
+from lapdata import LapdataError, Workspace
 from lapdata.domain.errors import SplitError, UsageError
 from lapdata.workflows import export_lists
 from lapdata.workflows.examples import approved_examples
+from lapdata.workflows.export_layout import FORMATS
+from tests.exported import contents, manifest, pixels
 from tests.workspaces import approved_workspace, drawn_still, write_dataset
 
 
 @pytest.fixture
 def workspace(tmp_path):
     return approved_workspace(tmp_path)
-
-
-def manifest(folder):
-    with (folder / "manifest.csv").open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def pixels(path):
-    return np.asarray(Image.open(path))
-
-
-def contents(folder):
-    return {f.relative_to(folder): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
 
 
 def test_png_coco_and_training_masks_agree_with_what_was_imported(workspace):
@@ -80,7 +68,7 @@ def test_no_source_name_or_metadata_leaves(tmp_path):
     Image.open(data / "images/SECRET_0.png").save(data / "images/SECRET_0.jpg", exif=exif)
     (data / "images/SECRET_0.png").unlink()
     assert workspace.import_annotations(data, patients=data / "patients.csv", approved=True).taken
-    exported = contents(workspace.export(format=["masks", "coco"]).folder)
+    exported = contents(workspace.export(format=FORMATS).folder)
     workspace.add_person("annotator1", "annotator")
     workspace.reopen([frame.id for frame in workspace.frames()])
     for name, content in (exported | contents(workspace.pack("annotator1").folder)).items():
@@ -137,3 +125,36 @@ def test_a_class_that_nobody_looked_for_is_not_exported_as_absent(workspace, tmp
     assert values(only=["hepatic vein"]) == [("", {0, 2})] * 2
     merge = ["glissonean pedicle,hepatic vein"]
     assert values(merge=merge, only=["hepatic vein"]) == [("", {0, 1})] * 2
+
+
+def test_by_centre_needs_a_held_out_centre_and_names_none(tmp_path, cli):
+    data = write_dataset(tmp_path / "data", dict.fromkeys("abcd", ""), frames=1)
+    places = {"a": "North,train", "b": "North,val", "c": "North,test", "d": "Southfield,external"}
+    rows = [f"{name}_0.png,{name},{place}" for name, place in places.items()]
+    (data / "patients.csv").write_text("\n".join(["file,patient,centre,split", *rows]))
+    workspace = Workspace.init(tmp_path)
+    workspace.import_annotations(data, patients=data / "patients.csv", approved=True)
+    last = next(frame.id for frame in workspace.frames() if frame.split == "external")
+    workspace.hold([last])
+    assert "split --external CENTRE" in cli("export", "--split", "by-centre", status=2).err
+    workspace.release([last])
+
+    assert "centre-2 is Southfield" in cli("export", "--split", "by-centre", "--out", "set").out
+    centres = {row["split"]: row["centre"] for row in manifest(tmp_path / "set")}
+    assert centres == dict.fromkeys(("train", "val", "test"), "centre-1") | {"external": "centre-2"}
+    assert not any(b"Southfield" in content for content in contents(tmp_path / "set").values())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"format": "voc"},
+        {"format": "nnunet", "split": "none"},
+        {"format": "clips", "clip_frames": 4},
+        {"format": "clips", "clip_spacing_s": float("nan")},
+    ],
+)
+def test_wrong_options_are_refused_before_anything_is_written(tmp_path, options):
+    with pytest.raises(UsageError, match="--"):
+        Workspace.init(tmp_path).export(**options)
+    assert not (tmp_path / "exports").exists()
