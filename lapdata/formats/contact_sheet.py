@@ -38,3 +38,11 @@ def encode_sheet(tiles: Sequence[Tile]) -> bytes:
     content = io.BytesIO()
     sheet.save(content, "JPEG", quality=88)
     return content.getvalue()
+
+
+def side_by_side(left: Tile, right: Tile) -> Tile:
+    """Two tiles as one, with room after them to set them off from the next two."""
+    both = Image.new("RGB", (left.width + right.width + 3 * _GAP, left.height), _PAPER)
+    both.paste(left)
+    both.paste(right, (left.width + 2, 0))
+    return both
