@@ -20,6 +20,7 @@ from lapdata.store.reviews import SKIPPED, read_skippers, review_of
 from lapdata.store.store import Store, now
 from lapdata.store.tables import AnyRow, assignments, verdicts
 from lapdata.store.tables import label_studio_tasks as tasks
+from lapdata.store.withdrawn import withdrawal_of
 from lapdata.system.durable import sync_folder, write_whole
 from lapdata.workflows.answers import Answer, Outcome, receive
 from lapdata.workflows.desk import IS_OPEN, Desk, open_desk, queue_lengths
@@ -168,6 +169,8 @@ class Results:
                 reading = replace(trust.read_result(annotation["result"], sent), doubt=doubt)
                 self._receive(desk, assignment_id, reading, _raw(annotation))
                 return
+        if withdrawal_of(desk.connection, named):
+            return
         file = self._strays / f"{digest(_raw(annotation))}.json"
         write_whole(file, json.dumps(_raw(annotation)).encode(), mode=0o600)
         sync_folder(self._strays)
