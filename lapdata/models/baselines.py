@@ -54,7 +54,9 @@ class Baseline(Segmenter):
 
     def _log_probabilities(self, pictures: Tensor, like: Tensor) -> Tensor:
         height, width = pictures.shape[-2:]
-        padded = F.pad(pictures, (0, -width % STRIDES[-1], 0, -height % STRIDES[-1]))
+        # A group norm needs more than one value, even in the coarsest map.
+        right = max(-width % STRIDES[-1], 2 * STRIDES[-1] - width)
+        padded = F.pad(pictures, (0, right, 0, -height % STRIDES[-1]))
         logits = self.classes(self._decode(self.backbone(padded)))
         stride = padded.shape[-1] // logits.shape[-1]
         logits = logits[..., : -(-height // stride), : -(-width // stride)]

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from functools import partial
 from itertools import chain, islice
@@ -13,6 +13,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _QUEUED_PER_CORE = 4
+_ITEMS_AHEAD = 4
 
 
 def core_count() -> int:
@@ -20,10 +21,24 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def in_threads(
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Generator[Result, None, None]:
     """For work that spends its time in codecs or on the disk. Starts at once."""
     with ThreadPoolExecutor(core_count()) as pool:
         yield from _in_order(pool, function, items)
+
+
+def ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """For a stream that cannot be split: make its next few items on another thread."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        queued = deque(pool.submit(list, islice(items, 1)) for _ in range(_ITEMS_AHEAD))
+        while made := queued.popleft().result():
+            queued.append(pool.submit(list, islice(items, 1)))
+            yield made.pop()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def in_processes(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

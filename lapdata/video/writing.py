@@ -6,21 +6,35 @@ from itertools import chain
 from pathlib import Path
 
 import av
-from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc
+import numpy as np
+from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
 
 from lapdata.domain.arrays import Picture
 from lapdata.domain.errors import InputError
 
 _BT709_MATRIX = 1
+_TICK = Fraction(1, 120_000)
+"""Every usual frame rate has a whole number of these between frames."""
 
 
 def write_video(path: Path, pictures: Iterable[Picture], frame_rate: float) -> None:
     """H.264 in MP4, with no date or other metadata. Pictures are RGB and of one size."""
-    remaining = iter(pictures)
+    timed = ((number / frame_rate, picture) for number, picture in enumerate(pictures))
+    write_timed_video(path, timed, frame_rate)
+
+
+def write_timed_video(
+    path: Path, frames: Iterable[tuple[float, Picture]], frame_rate: float
+) -> None:
+    """As `write_video`, with each picture's seconds. `frame_rate` says how long the last lasts.
+
+    An odd side grows by a black line, since ordinary players need 4:2:0 and that has even sides.
+    """
+    remaining = iter(frames)
     first = next(remaining, None)
     if first is None:
         raise InputError(f"{path}: a video needs at least one picture")
-    height, width = first.shape[:2]
+    height, width = (side + side % 2 for side in first[1].shape[:2])
     path.parent.mkdir(parents=True, exist_ok=True)
     options = {"fflags": "+bitexact", "movflags": "+faststart"}
     with av.open(str(path.absolute()), "w", format="mp4", container_options=options) as container:
@@ -28,16 +42,29 @@ def write_video(path: Path, pictures: Iterable[Picture], frame_rate: float) -> N
         stream = container.add_stream("libx264", rate, {"crf": "18", "preset": "veryfast"})
         codec = stream.codec_context
         codec.width, codec.height = width, height
-        # Players like 4:2:0 best, but it has no odd sizes.
-        codec.pix_fmt = "yuv444p" if width % 2 or height % 2 else "yuv420p"
+        codec.pix_fmt, codec.time_base, stream.time_base = "yuv420p", _TICK, _TICK
         codec.colorspace, codec.color_range = _BT709_MATRIX, ColorRange.MPEG
         codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
-        for picture in chain([first], remaining):
-            frame = av.VideoFrame.from_ndarray(picture, format="rgb24").reformat(
+        reformatter, ticks = VideoReformatter(), -1
+
+        def mux(frame: av.VideoFrame | None) -> None:
+            for packet in stream.encode(frame):
+                packet.duration = round(1 / (rate * _TICK))
+                container.mux(packet)
+
+        for time_s, picture in chain([first], remaining):
+            if (odd := (picture.shape[0] % 2, picture.shape[1] % 2)) != (0, 0):
+                picture = np.pad(picture, ((0, odd[0]), (0, odd[1]), (0, 0)))
+            frame = reformatter.reformat(
+                av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(picture), format="rgb24"),
+                width,
+                height,
                 format=codec.pix_fmt,
                 dst_colorspace=Colorspace.ITU709,
                 dst_color_range=ColorRange.MPEG,
                 threads=1,
             )
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode(None))
+            ticks = max(ticks + 1, round(time_s / _TICK))
+            frame.pts, frame.time_base = ticks, _TICK
+            mux(frame)
+        mux(None)

@@ -13,11 +13,12 @@ from lapdata.domain.classes import BACKGROUND, IGNORE, ClassSet
 from lapdata.domain.errors import InputError, Problem, UsageError, naming
 from lapdata.domain.examples import Example
 from lapdata.domain.merging import Merge
+from lapdata.domain.releases import RELEASE_FILE
 from lapdata.formats.masks import read_mask
 from lapdata.store.store import Store
 from lapdata.store.tables import frames, release_revisions, releases, revisions
 from lapdata.system.parallel import in_threads
-from lapdata.workflows.export import RELEASE_FILE, is_export
+from lapdata.workflows.export import is_export
 from lapdata.workflows.judging import Judge, Judged
 from lapdata.workflows.mask_folders import check_ids, check_size_is, find_masks, only_mask
 

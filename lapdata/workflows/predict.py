@@ -1,15 +1,17 @@
 """A run's masks for any pictures."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lapdata.domain.arrays import Picture
-from lapdata.domain.errors import InputError, Problem, UsageError, naming
+from lapdata.domain.clips import clip_around
+from lapdata.domain.errors import Problem, UsageError, naming
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.folders import visible_files
-from lapdata.formats.images import IMAGE_SUFFIXES, read_picture
+from lapdata.formats.images import IMAGE_SUFFIXES
 from lapdata.formats.masks import encode_mask, may_be_own_mask
 from lapdata.store.store import Store
 from lapdata.system.durable import write_whole
@@ -17,7 +19,9 @@ from lapdata.system.parallel import in_threads
 from lapdata.workflows.runs import find_run
 
 if TYPE_CHECKING:
-    from lapdata.models.predictor import Prediction
+    from lapdata.models.predictor import Prediction, Predictor
+
+_NUMBERED = re.compile(r"(.*?)([0-9]{1,12})([^0-9]*)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +33,7 @@ class PredictResult:
     masks: tuple[Path, ...]
     classes: dict[int, str]
     problems: tuple[Problem, ...]
+    notes: tuple[str, ...] = ()
 
 
 def predict(
@@ -37,14 +42,19 @@ def predict(
     out: Path | str,
     *,
     run: str | None = None,
+    fps: float | None = None,
     device: str | None = None,
     progress: Progress = no_progress,
 ) -> PredictResult:
     """Write `out/NAME.png`, class ids at the picture's size, for each picture at or below `path`.
 
     `run` is the latest finished one by default. A picture that gets no mask is in `problems`.
+    With `fps`, the last number in a picture's name counts frames at that rate, which gives a run
+    that sees clips their neighbours.
     """
     path, out = Path(path), Path(out)
+    if fps is not None and not 0 < fps <= 1000:
+        raise UsageError("--fps must be above 0 and at most 1000")
     chosen = find_run(store, run)
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is a file; the masks need a folder")
@@ -53,25 +63,43 @@ def predict(
 
     predictor = Predictor.load(chosen.folder, device, len(sources))
 
-    def read(source: Path) -> tuple[Path, Picture] | None:
-        try:
-            return source, read_picture(source)
-        except InputError as error:
-            problems.append(Problem(str(source), str(error)))
-            return None
-
     def write(predicted: tuple[Path, "Prediction"]) -> Path:
         source, prediction = predicted
         write_whole(_target(source, out), encode_mask(prediction.mask()), sync=False)
         return _target(source, out)
 
-    predictions = predictor.predict_each(filter(None, in_threads(read, sources)))
+    clips = {source: [source] for source in sources} | dict(_clips(sources, fps, predictor))
+    predictions = predictor.predict_files(clips.items(), problems)
     masks = []
     for mask in in_threads(write, predictions):
         masks.append(mask)
         progress("Predicting", len(masks), len(sources))
     classes = {item.id: item.name for item in predictor.merge.classes}
-    return PredictResult(chosen.name, out, tuple(masks), classes, tuple(sorted(problems, key=str)))
+    notes = []
+    if predictor.spacing_s and (alone := sum(len(set(clip)) == 1 for clip in clips.values())):
+        notes.append(
+            f"This run sees clips of frames {predictor.spacing_s:g} s apart. Pictures that had no "
+            f"such neighbour: {alone}. For numbered frames of a video, --fps gives their rate."
+        )
+    problems.sort(key=str)
+    return PredictResult(chosen.name, out, tuple(masks), classes, tuple(problems), tuple(notes))
+
+
+def _clips(
+    sources: list[Path], fps: float | None, predictor: "Predictor"
+) -> Iterator[tuple[Path, list[Path]]]:
+    """Pictures of one folder whose names differ only in their last number are one video."""
+    if fps is None or predictor.spacing_s is None:
+        return
+    videos = defaultdict(list)
+    for source in sources:
+        if name := _NUMBERED.fullmatch(source.stem):
+            videos[source.parent, name[1], name[3]].append((int(name[2]) / fps, source))
+    for video in videos.values():
+        times, files = zip(*sorted(video), strict=True)
+        for centre, file in enumerate(files):
+            places = clip_around(times, centre, predictor.spacing_s, predictor.clip_frames)
+            yield file, [files[place] for place in places]
 
 
 def _target(source: Path, out: Path) -> Path:

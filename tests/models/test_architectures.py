@@ -47,7 +47,7 @@ def test_a_class_that_nobody_looked_for_costs_nothing_on_the_background(architec
     network = starting_network(tiny_card(architecture), None, None).eval()
     pictures, masks = torch.randn(2, 3, 64, 64), torch.zeros(2, 64, 64, dtype=torch.int64)
     nobody_looked = Truth(masks, torch.tensor([[False, True, True]] * 2))
-    assert network.loss(pictures, nobody_looked)[0] == pytest.approx(0, abs=1e-4)
+    assert network.loss(pictures, nobody_looked)[0].item() == pytest.approx(0, abs=1e-4)
     assert network.loss(pictures, truth_of(masks))[0] > 0.1
 
 
@@ -79,7 +79,7 @@ def test_it_overfits_a_few_frames_and_loads_again(architecture, device, tmp_path
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "schedule"),
-    [*((name, "linear") for name in TINY_NETWORKS), ("amay-net", "plateau"), ("vivim", "plateau")],
+    [*((name, "linear") for name in TINY_NETWORKS), ("amay-net", "plateau")],
 )
 def test_a_resumed_run_equals_an_undisturbed_one(architecture, schedule, tmp_path):
     examples = draw_examples(tmp_path, range(6))

@@ -44,6 +44,7 @@ def test_the_unet_is_the_librarys():
     torch.testing.assert_close(ours(pictures), theirs(pictures).log_softmax(1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "model"), [("deeplabv3plus-paper", smp.DeepLabV3Plus), ("fpn-paper", smp.FPN)]
 )

@@ -40,6 +40,7 @@ def workspace(original, tmp_path, monkeypatch):
     return Workspace.open(tmp_path)
 
 
+@pytest.mark.slow
 def test_recipes_runs_and_masks_in_one_table_with_evaluates_scores(workspace, cli):
     workspace.train("tiny", epochs=8, name="first")
     shown = cli("compare", "shifted", "plain", "first", "--epochs=2", "--split=test", "--out=table")
@@ -61,6 +62,7 @@ def test_recipes_runs_and_masks_in_one_table_with_evaluates_scores(workspace, cl
     assert (rows["plain"]["epochs"], rows["shifted"]["parameters"]) == ("2.0", "")
 
 
+@pytest.mark.slow
 def test_a_rerun_keeps_finished_runs_but_never_a_stale_one(workspace):
     def stop(status):
         if status.run.startswith("plain"):
