@@ -17,7 +17,7 @@ class _Table(BaseModel):
 
 
 class Training(_Table):
-    """docs/training.md describes each key."""
+    """docs/recipes.md describes each key."""
 
     width: int = Field(default=448, ge=64, le=2048, multiple_of=32)
     square: bool = False

@@ -26,6 +26,7 @@ class RunSummary:
     frames: int
     patients: int
     outcome: Outcome | None
+    withdrawn_at: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,7 @@ def describe_runs(store: Store) -> list[RunSummary]:
             frames.get(run.id, 0),
             patients.get(run.id, 0),
             _outcome(run),
+            run.withdrawn_at,
         )
         for run in known.values()
     ]

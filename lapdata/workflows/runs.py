@@ -1,5 +1,6 @@
 """The record of runs: which patients and revisions each one used."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,6 +39,15 @@ class Run:
     parent_id: int | None
     finished: bool
     folder: Path
+    withdrawn_at: str | None
+
+    def warn_if_withdrawn(self) -> None:
+        if self.withdrawn_at:
+            logging.getLogger("lapdata").warning(
+                'warning: run "%s" has learnt from a patient who was withdrawn on %s; train anew',
+                self.name,
+                self.withdrawn_at[:10],
+            )
 
 
 def list_runs(store: Store) -> list[Run]:
@@ -56,6 +66,7 @@ def find_run(store: Store, name: str | None) -> Run:
         raise UsageError("there is no finished run yet; make one with `lapdata train`")
     if not fitting[-1].finished:
         raise UsageError(f'run "{name}" is not finished; `lapdata train --name {name}` resumes it')
+    fitting[-1].warn_if_withdrawn()
     return fitting[-1]
 
 
@@ -76,6 +87,7 @@ def begin_run(
         if name.casefold() in map(str.casefold, connection.scalars(select(runs.c.name))):
             raise UsageError(f'there is already a run "{name}"; give another --name')
         new = {"name": name, "recipe": recipe, "seed": seed, "parent_id": parent and parent.id}
+        new["withdrawn_at"] = parent and parent.withdrawn_at
         added = insert(runs).values(new | {"created_at": now()}).returning(runs)
         run = _run(store, connection.execute(added).one())
         for use, examples in (("fitted", fitted), ("tuned", tuned)):
@@ -126,4 +138,6 @@ def used_patients(store: Store, run: Run, use: Use) -> set[str]:
 def _run(store: Store, row: AnyRow) -> Run:
     folder = store.root / "runs" / row.name
     finished = row.finished_at is not None
-    return Run(row.id, row.name, row.recipe, row.seed, row.parent_id, finished, folder)
+    return Run(
+        row.id, row.name, row.recipe, row.seed, row.parent_id, finished, folder, row.withdrawn_at
+    )

@@ -115,7 +115,9 @@ def train(
         )
         fitted = runs.run_examples(store, run, "fitted")
         if not fitted:
-            raise LapdataError(f'every frame of run "{name}" is now held; give another --name')
+            raise LapdataError(
+                f'every frame of run "{name}" is now held or erased; give another --name'
+            )
         # A link or a correction found since may have put a val patient among the fitted ones.
         seen = runs.used_patients(store, run, "fitted")
         tuned = [
@@ -247,6 +249,7 @@ def _resume(store: Store, run: Run, request: _Request) -> tuple[Run, "RunCard", 
     from lapdata.models.architectures import build_network
     from lapdata.models.training import starting_network
 
+    run.warn_if_withdrawn()
     parent = next((known for known in runs.list_runs(store) if known.id == run.parent_id), None)
     if not (run.folder / run_files.CARD).exists():  # Killed just after it was recorded.
         recorded = _Request(
