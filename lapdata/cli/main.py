@@ -6,6 +6,7 @@ import sys
 import typer
 
 from lapdata.cli import (
+    withdraw,
     browse,
     compare,
     convert,
@@ -60,6 +61,7 @@ for module in (
     browse,
     export,
     qc,
+    withdraw,
     runs,
     convert,
     score,

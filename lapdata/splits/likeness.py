@@ -15,6 +15,8 @@ Kind = Literal["copy", "neighbour"]
 Plane = NDArray[np.float32]
 
 LOOK_BYTES = 112
+LEAST_SIDE = 200
+"""A picture may be decoded as small as this."""
 
 _BAR_LEVEL = 16
 _LOWEST_FREQUENCIES = (32, 16, 16)  # Of brightness and two colour planes.

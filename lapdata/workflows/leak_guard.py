@@ -12,8 +12,8 @@ from sqlalchemy.dialects.sqlite import insert
 
 from lapdata.domain.errors import naming
 from lapdata.domain.progress import Progress, no_progress
-from lapdata.formats.images import read_picture
-from lapdata.splits.likeness import as_vectors, kind_of_match, view_of
+from lapdata.formats.images import read_reduced
+from lapdata.splits.likeness import LEAST_SIDE, as_vectors, kind_of_match, view_of
 from lapdata.splits.nearest import nearest_in_other_group
 from lapdata.store.reviews import TIME_ORDER, among
 from lapdata.store.store import Store
@@ -56,7 +56,7 @@ def match_footage(store: Store, progress: Progress = no_progress) -> None:
         views = []
         for image in (store.root / by_id[frame].original_image for frame in pair):
             with naming(image):
-                views.append(view_of(read_picture(image)))
+                views.append(view_of(read_reduced(image, LEAST_SIDE)))
         return kind_of_match(views[0], views[1], strict=True) is not None
 
     found = []

@@ -18,7 +18,7 @@ from lapdata.formats.contact_sheet import encode_sheet, side_by_side, tile
 from lapdata.formats.folders import visible_files
 from lapdata.formats.images import IMAGE_SUFFIXES, read_reduced
 from lapdata.formats.side_folders import is_label, side_of
-from lapdata.splits.likeness import as_vectors, kind_of_match, look_of, view_of
+from lapdata.splits.likeness import LEAST_SIDE, as_vectors, kind_of_match, look_of, view_of
 from lapdata.splits.nearest import nearest_in_other_group
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
@@ -28,7 +28,6 @@ from lapdata.video.sampling import SampleRequest, sample_videos
 from lapdata.workflows.placing import Placer
 
 _LEAST_COSINE = 0.6
-_DECODED_SIDE = 200
 _PAIRS_SHOWN = 36
 _KINDS = ("identical", "copy", "neighbour")
 
@@ -77,7 +76,7 @@ class _Picture:
 
     def read(self) -> Picture:
         with naming(self.file):
-            return read_reduced(self.file, _DECODED_SIDE)
+            return read_reduced(self.file, LEAST_SIDE)
 
 
 Pair = tuple[str, _Picture, _Picture]
@@ -166,7 +165,7 @@ def _pictures(
     def still(file: Path) -> _Picture | Problem | None:
         try:
             content = file.read_bytes()
-            small = miniature(read_reduced(content, _DECODED_SIDE))
+            small = miniature(read_reduced(content, LEAST_SIDE))
         except (InputError, OSError) as error:
             return Problem(str(file), str(error))
         if "blank" in picture_flags(small):

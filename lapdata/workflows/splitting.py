@@ -136,6 +136,3 @@ def _folds(
     # With few patients, the folds in use are the first ones.
     count = max(min(plan.folds, len(groups)), 1 + max(fold or 0 for fold in folds))
     return stratify(_totals(groups, amounts()), folds, [1] * count, plan.seed)
-
-
-RATIOS = dict(zip(INTERNAL_SIDES, Plan().ratios, strict=True))

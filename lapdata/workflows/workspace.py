@@ -1,47 +1,66 @@
 """The public face of lapdata: each command is one method, written in a module of its own."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
+import lapdata.workflows
 from lapdata.domain.errors import UsageError
 from lapdata.domain.presets import DEFAULT_PRESET, preset_classes
 from lapdata.formats.class_list import read_class_list
 from lapdata.store.settings import SETTINGS_FILE
 from lapdata.store.store import Store, find_root
-from lapdata.workflows.agreement import agreement
-from lapdata.workflows.answers import aside, resolve
-from lapdata.workflows.assigning import assign
-from lapdata.workflows.blackouts import blackout
-from lapdata.workflows.browse import browse
-from lapdata.workflows.classes import add_class, rename_class, replace_classes
-from lapdata.workflows.compare import compare
-from lapdata.workflows.evaluate import evaluate
-from lapdata.workflows.export import export
-from lapdata.workflows.held import held, screen
-from lapdata.workflows.holds import hold, release
-from lapdata.workflows.importing import import_annotations
-from lapdata.workflows.ingest import ingest
-from lapdata.workflows.listing import frames, log
-from lapdata.workflows.logins import logins, reset_password
-from lapdata.workflows.packs import pack
-from lapdata.workflows.patients import move, patients
-from lapdata.workflows.preannotate import preannotate
-from lapdata.workflows.predict import predict
-from lapdata.workflows.propagate import propagate
-from lapdata.workflows.qc_check import check, summarise_findings
-from lapdata.workflows.releases import compare_releases, list_releases, rebuild_release
-from lapdata.workflows.run_tools import describe_runs, export_onnx
-from lapdata.workflows.runs import list_runs
-from lapdata.workflows.segments import segments
-from lapdata.workflows.select import select_frames
-from lapdata.workflows.serve import serve
-from lapdata.workflows.simulate import simulate
-from lapdata.workflows.split import split
-from lapdata.workflows.status import status
-from lapdata.workflows.sync import sync, use_server
-from lapdata.workflows.team import add_person, remove_person, team
-from lapdata.workflows.train import train
-from lapdata.workflows.verdicts import approve, reject, reopen
+
+if TYPE_CHECKING:
+    import lapdata.workflows.agreement
+    import lapdata.workflows.answers
+    import lapdata.workflows.assigning
+    import lapdata.workflows.blackouts
+    import lapdata.workflows.browse
+    import lapdata.workflows.classes
+    import lapdata.workflows.compare
+    import lapdata.workflows.evaluate
+    import lapdata.workflows.export
+    import lapdata.workflows.held
+    import lapdata.workflows.holds
+    import lapdata.workflows.importing
+    import lapdata.workflows.ingest
+    import lapdata.workflows.listing
+    import lapdata.workflows.logins
+    import lapdata.workflows.packs
+    import lapdata.workflows.patients
+    import lapdata.workflows.preannotate
+    import lapdata.workflows.predict
+    import lapdata.workflows.predict_live
+    import lapdata.workflows.predict_video
+    import lapdata.workflows.propagate
+    import lapdata.workflows.qc_check
+    import lapdata.workflows.releases
+    import lapdata.workflows.run_tools
+    import lapdata.workflows.runs
+    import lapdata.workflows.segments
+    import lapdata.workflows.select
+    import lapdata.workflows.serve
+    import lapdata.workflows.simulate
+    import lapdata.workflows.split
+    import lapdata.workflows.status
+    import lapdata.workflows.sync
+    import lapdata.workflows.team
+    import lapdata.workflows.train
+    import lapdata.workflows.verdicts
+    import lapdata.workflows.withdraw
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _late(find: Callable[[], Function]) -> Function:
+    """A method whose module loads on first use, so that a command waits for no other's imports."""
+
+    class Method:
+        def __get__(self, instance: object, owner: type) -> Any:
+            return find().__get__(instance, owner)
+
+    return cast(Function, Method())
 
 
 class Workspace(Store):
@@ -67,7 +86,7 @@ class Workspace(Store):
         else:
             chosen = preset_classes(preset or DEFAULT_PRESET)
         if (preset or classes) and (Path(folder) / SETTINGS_FILE).exists():
-            replace_classes(workspace := cls.open(folder), chosen)
+            lapdata.workflows.classes.replace_classes(workspace := cls.open(folder), chosen)
             return workspace
         return cls._create(Path(folder), chosen)
 
@@ -77,60 +96,63 @@ class Workspace(Store):
         root = Path(folder) if folder is not None else find_root(Path.cwd()) or Path.cwd()
         return cls.open(root) if (root / SETTINGS_FILE).exists() else cls.init(root)
 
-    add_class = add_class
-    rename_class = rename_class
+    add_class = _late(lambda: lapdata.workflows.classes.add_class)
+    rename_class = _late(lambda: lapdata.workflows.classes.rename_class)
 
-    ingest = ingest
-    import_annotations = import_annotations
-    move = move
-    patients = patients
-    segments = segments
-    hold = hold
-    release = release
+    ingest = _late(lambda: lapdata.workflows.ingest.ingest)
+    import_annotations = _late(lambda: lapdata.workflows.importing.import_annotations)
+    move = _late(lambda: lapdata.workflows.patients.move)
+    patients = _late(lambda: lapdata.workflows.patients.patients)
+    segments = _late(lambda: lapdata.workflows.segments.segments)
+    hold = _late(lambda: lapdata.workflows.holds.hold)
+    release = _late(lambda: lapdata.workflows.holds.release)
 
-    status = status
-    frames = frames
-    log = log
+    status = _late(lambda: lapdata.workflows.status.status)
+    frames = _late(lambda: lapdata.workflows.listing.frames)
+    log = _late(lambda: lapdata.workflows.listing.log)
 
-    add_person = add_person
-    remove_person = remove_person
-    team = team
+    add_person = _late(lambda: lapdata.workflows.team.add_person)
+    remove_person = _late(lambda: lapdata.workflows.team.remove_person)
+    team = _late(lambda: lapdata.workflows.team.team)
 
-    select = select_frames
-    simulate = simulate
+    select = _late(lambda: lapdata.workflows.select.select_frames)
+    simulate = _late(lambda: lapdata.workflows.simulate.simulate)
 
-    assign = assign
-    pack = pack
-    approve = approve
-    reject = reject
-    reopen = reopen
-    aside = aside
-    resolve = resolve
+    assign = _late(lambda: lapdata.workflows.assigning.assign)
+    pack = _late(lambda: lapdata.workflows.packs.pack)
+    approve = _late(lambda: lapdata.workflows.verdicts.approve)
+    reject = _late(lambda: lapdata.workflows.verdicts.reject)
+    reopen = _late(lambda: lapdata.workflows.verdicts.reopen)
+    aside = _late(lambda: lapdata.workflows.answers.aside)
+    resolve = _late(lambda: lapdata.workflows.answers.resolve)
 
-    serve = serve
-    sync = sync
-    use_server = use_server
-    logins = logins
-    reset_password = reset_password
+    serve = _late(lambda: lapdata.workflows.serve.serve)
+    sync = _late(lambda: lapdata.workflows.sync.sync)
+    use_server = _late(lambda: lapdata.workflows.sync.use_server)
+    logins = _late(lambda: lapdata.workflows.logins.logins)
+    reset_password = _late(lambda: lapdata.workflows.logins.reset_password)
 
-    train = train
-    predict = predict
-    propagate = propagate
-    preannotate = preannotate
-    runs = list_runs
-    describe_runs = describe_runs
-    export_onnx = export_onnx
-    evaluate = evaluate
-    browse = browse
-    export = export
-    agreement = agreement
-    blackout = blackout
-    held = held
-    screen = screen
-    check = check
-    summarise_findings = summarise_findings
-    releases = list_releases
-    compare_releases = compare_releases
-    rebuild_release = rebuild_release
-    compare = compare
-    split = split
+    train = _late(lambda: lapdata.workflows.train.train)
+    predict = _late(lambda: lapdata.workflows.predict.predict)
+    propagate = _late(lambda: lapdata.workflows.propagate.propagate)
+    preannotate = _late(lambda: lapdata.workflows.preannotate.preannotate)
+    runs = _late(lambda: lapdata.workflows.runs.list_runs)
+    describe_runs = _late(lambda: lapdata.workflows.run_tools.describe_runs)
+    export_onnx = _late(lambda: lapdata.workflows.run_tools.export_onnx)
+    evaluate = _late(lambda: lapdata.workflows.evaluate.evaluate)
+    browse = _late(lambda: lapdata.workflows.browse.browse)
+    export = _late(lambda: lapdata.workflows.export.export)
+    agreement = _late(lambda: lapdata.workflows.agreement.agreement)
+    blackout = _late(lambda: lapdata.workflows.blackouts.blackout)
+    held = _late(lambda: lapdata.workflows.held.held)
+    screen = _late(lambda: lapdata.workflows.held.screen)
+    check = _late(lambda: lapdata.workflows.qc_check.check)
+    summarise_findings = _late(lambda: lapdata.workflows.qc_check.summarise_findings)
+    releases = _late(lambda: lapdata.workflows.releases.list_releases)
+    compare_releases = _late(lambda: lapdata.workflows.releases.compare_releases)
+    rebuild_release = _late(lambda: lapdata.workflows.releases.rebuild_release)
+    compare = _late(lambda: lapdata.workflows.compare.compare)
+    split = _late(lambda: lapdata.workflows.split.split)
+    predict_video = _late(lambda: lapdata.workflows.predict_video.predict_video)
+    predict_live = _late(lambda: lapdata.workflows.predict_live.predict_live)
+    withdraw = _late(lambda: lapdata.workflows.withdraw.withdraw)

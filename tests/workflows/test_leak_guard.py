@@ -1,0 +1,90 @@
+"""The same footage under two patients is found before the split is used."""
+
+import subprocess
+from itertools import chain
+
+import cv2
+import pytest
+
+from lapdata import Workspace
+from lapdata.video.drawn import DrawnOperation
+from lapdata.video.writing import write_video
+from lapdata.workflows.splitting import fix_split
+from tests.workspaces import approved_workspace, drawn_still, write_dataset
+
+
+def linked(workspace):
+    names = {patient.pseudonym: patient.name for patient in workspace.patients()}
+    return {"+".join(sorted((names[a], names[b]))) for a, b, _ in workspace.split().links}
+
+
+def ingested(folder, videos):
+    rows = [f"{video.name},{patient}" for patient, video in videos.items()]
+    (folder / "patients.csv").write_text("\n".join(["file,patient", *rows]))
+    workspace = Workspace.init(folder / "workspace")
+    assert not workspace.ingest(list(videos.values()), patients=folder / "patients.csv").problems
+    return workspace
+
+
+def reencoded(source, target, start_s, width):
+    options = ["-an", "-vf", f"scale={width}:-2", "-crf", "32", "-preset", "ultrafast"]
+    trimmed = ["-i", source, "-ss", str(start_s), "-t", "5"]
+    subprocess.run(["ffmpeg", "-v", "error", *trimmed, *options, target], check=True)
+    return target
+
+
+def test_a_trimmed_copy_links_and_a_title_card_does_not(tmp_path):
+    card = next(DrawnOperation(9).pictures(1, 1))
+    moving = {name: list(DrawnOperation(seed).pictures(5, 2)) for seed, name in enumerate("abc")}
+    films = {name: chain([card] * 6, pictures) for name, pictures in moving.items()}
+    films["d"] = (cv2.resize(picture, (320, 180)) for picture in moving["a"][3:])
+    names = dict(zip("abcd", ["left", "right", "upper", "lower"], strict=True))
+    videos = {patient: tmp_path / f"{name}.mp4" for patient, name in names.items()}
+    for patient, pictures in films.items():
+        write_video(videos[patient], pictures, 2)
+    assert linked(ingested(tmp_path, videos)) == {"a+d"}
+
+
+@pytest.fixture
+def with_copy(tmp_path):
+    """A fixed split, and then a re-encoded copy of a training picture under the test patient."""
+    workspace = approved_workspace(tmp_path)
+    fix_split(workspace)
+
+    def give(patient):
+        data = write_dataset(tmp_path / "more", {patient: ""}, frames=1)
+        jpeg = cv2.imencode(".jpg", drawn_still("a_1.png")[0][..., ::-1])[1]
+        cv2.imwrite(str(data / f"images/{patient}_0.png"), cv2.imdecode(jpeg, cv2.IMREAD_COLOR))
+        (data / f"images/{patient}_0.png").rename(data / "images/copy.png")
+        (data / f"masks/{patient}_0.png").rename(data / "masks/copy.png")
+        (data / "patients.csv").write_text(f"file,patient\ncopy.png,{patient}")
+        workspace.import_annotations(data, patients=data / "patients.csv", approved=True)
+        return workspace
+
+    return give
+
+
+def test_a_late_copy_excludes_the_held_out_patient_and_says_so(with_copy, caplog):
+    result = with_copy("d").export()
+    assert result.left_out["excluded"] == 3 and "test" not in result.frames
+    assert "Leak found" in caplog.text and "they share footage" in caplog.text
+
+
+def test_a_copy_is_compared_again_when_it_changes_hands(with_copy):
+    workspace = with_copy("a")
+    assert not linked(workspace)
+    workspace.move(["copy.png"], to="b")
+    assert linked(workspace) == {"a+b"}
+
+
+@pytest.mark.slow
+def test_real_videos(real_data, tmp_path):
+    clip = real_data / "endovis-robotic/clip1/video.avi"
+    videos = {
+        "a": real_data / "videos/autolaparo.mp4",
+        "b": reencoded(real_data / "videos/autolaparo.mp4", tmp_path / "left.mp4", 2.48, 480),
+        "c": clip,
+        "d": reencoded(clip, tmp_path / "right.mp4", 7.5, 320),
+        "e": reencoded(real_data / "endovis-robotic/clip2/video.avi", tmp_path / "up.mp4", 0, 320),
+    }
+    assert linked(ingested(tmp_path, videos)) == {"a+b", "c+d"}
