@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 from lapdata.domain.errors import InputError
+from lapdata.domain.shapes import Point
 
 MAX_SIDE = 8192
 MAX_PIXELS = MAX_SIDE * MAX_SIDE
@@ -36,7 +37,7 @@ def check_painted(pixels: float) -> None:
         raise InputError(f"its shapes span {pixels:,.0f} pixels: the limit is {MAX_PAINTED:,}")
 
 
-def check_outlines(outlines: Sequence[Sequence[ArrayLike]]) -> None:
+def check_outlines(outlines: Sequence[Sequence[Point] | NDArray[np.float64]]) -> None:
     """Refuse one picture's shapes, given as their points, if painting them would take minutes."""
     if len(outlines) * MAX_PIXELS <= MAX_PAINTED and sum(map(len, outlines)) <= _FEW_POINTS:
         return

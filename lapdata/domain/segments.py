@@ -3,19 +3,20 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from unicodedata import normalize
 
 from lapdata.domain.errors import InputError
 
 Segment = tuple[float, float | None]
 """Seconds from a video's first frame; an open end runs to its last. No segments mean all of it."""
 
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):(?=[0-5]\d\b))?(\d+(?:[.,]\d+)?) ?s?")
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):(?=[0-5]\d\b))?(\d+(?:[.,]\d+(?:E[+-]0\d)?)?) ?s?")
 
 
 def parse_seconds(text: str) -> float | None:
     if not text:
         return None
-    time = _TIME.fullmatch(text)
+    time = _TIME.fullmatch(normalize("NFKC", text))
     if time is None:
         raise InputError(f'the time "{text}" is not seconds, M:SS or H:MM:SS')
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):

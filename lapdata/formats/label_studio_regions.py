@@ -17,6 +17,7 @@ from lapdata.domain.errors import InputError, naming
 from lapdata.domain.limits import check_outlines, check_painted, check_shape_count
 from lapdata.domain.shapes import Point, Shape
 from lapdata.formats.images import open_image
+from lapdata.formats.json_file import whole_number
 from lapdata.formats.label_studio_brush import decode_alpha
 from lapdata.geometry.bitmaps import Region, mask_shape
 from lapdata.geometry.rasterise import check_points
@@ -84,7 +85,7 @@ def _by_region(entries: list[Entry]) -> Iterator[tuple[str, list[Entry]]]:
 
 def _check_entry(entry: Entry, drawn: Mapping[str, Any], width: int, height: int) -> None:
     wide, high = entry.get("original_width") or width, entry.get("original_height") or height
-    if (wide, high) != (width, height):
+    if (whole_number(wide), whole_number(high)) != (width, height):
         raise InputError(f"was drawn on {wide!r}×{high!r}, and the picture is {width}×{height}")
     value = entry["value"]
     if value is not drawn and any(value[k] != drawn.get(k) for k in _GEOMETRY_KEYS if k in value):

@@ -9,6 +9,8 @@ from lapdata.domain.classes import label_key
 from lapdata.domain.errors import InputError
 
 _HEADER_WITHIN = 100
+# What nobody sees in a spreadsheet must not make two patients of one.
+_UNSEEN = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\u2060\ufeff"))
 
 
 def table_rows(
@@ -21,7 +23,7 @@ def table_rows(
     column_of = {label_key(word): name for name, more in columns.items() for word in (name, *more)}
 
     def named(row: list[str]) -> list[str | None]:
-        return [column_of.get(label_key(cell)) for cell in row]
+        return [column_of.get(label_key(_tidy(cell))) for cell in row]
 
     try:
         for separator in ",;\t|":
@@ -38,9 +40,13 @@ def table_rows(
         for row in reader:
             if any(cell.strip() for cell in row[len(header) :]):
                 raise InputError(f"line {reader.line_num}: has more cells than the header")
-            cells = {name: cell.strip() for name, cell in zip(header, row, strict=False) if name}
+            cells = {name: _tidy(cell) for name, cell in zip(header, row, strict=False) if name}
             repeats_header = all(column_of.get(label_key(cells[name])) == name for name in cells)
             if any(cells.values()) and not (repeats_header and cells.keys() >= set(required)):
                 yield reader.line_num, dict.fromkeys(columns, "") | cells
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: {error}") from error
+
+
+def _tidy(cell: str) -> str:
+    return cell.translate(_UNSEEN).replace("\u00a0", " ").strip()

@@ -27,9 +27,11 @@ from lapdata.formats.readers import (
     list_readings,
     recognise,
 )
+from lapdata.store.intake_lock import brings_pictures
 from lapdata.store.reviews import find_person, review_of
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames
+from lapdata.store.withdrawn import Withdrawn
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.answers import Outcome, receive
 from lapdata.workflows.desk import Desk, Origin, open_desk
@@ -81,6 +83,7 @@ class _Read:
     packed: bool = False
 
 
+@brings_pictures
 def import_annotations(
     store: Store,
     path: Path | str,
@@ -119,11 +122,13 @@ def import_annotations(
     readings = list(_each_picture_once(chain.from_iterable(listed)))
     paths = (reading.path for reading in readings if isinstance(reading, Reading))
     placer = Placer(patients, patient_pattern, encoding, paths)
+    withdrawn = Withdrawn(store)
 
     def read(reading: Reading | Problem) -> _Read | Problem:
         if isinstance(file := finish_reading(reading), Problem):
             return file
-        return _locate(store, placer, root, export.describe(file, labels) if export else file)
+        file = export.describe(file, labels) if export else file
+        return _locate(store, placer, withdrawn, root, file)
 
     def read_all() -> Iterator[_Read | Problem]:
         for done, item in enumerate(in_threads(read, readings), 1):
@@ -165,10 +170,12 @@ def _each_picture_once(readings: Iterable[Reading | Problem]) -> Iterator[Readin
             yield one
 
 
-def _locate(store: Store, placer: Placer, root: Path, file: AnnotatedImage) -> _Read | Problem:
+def _locate(
+    store: Store, placer: Placer, withdrawn: Withdrawn, root: Path, file: AnnotatedImage
+) -> _Read | Problem:
     """Find a file's frame, or else its patient and its picture, which is stored."""
     slim = replace(file, image=None)
-    if PACK_KEY in file.extra:
+    if PACK_KEY in file.extra and not withdrawn.named_in(file.name):
         return _Read(slim, packed=True)
     in_pack = frame_in_name(file.name)
     if _FRAME_ID.fullmatch(frame := in_pack or Path(file.name).stem):
@@ -176,14 +183,16 @@ def _locate(store: Store, placer: Placer, root: Path, file: AnnotatedImage) -> _
             if connection.scalar(select(frames.c.id).where(frames.c.id == frame)):
                 return _Read(slim, frame, packed=in_pack is not None)
     try:
+        withdrawn.refuse_footage(file.name)
         if file.image is None and (placer.given or file.placement):
             raise InputError(f'its picture "{file.name}" {NOT_FOUND}')
         placement = _place(placer, root, file)
         require_text(placement.patient, file.name)
+        withdrawn.refuse_patient(placement)
         if isinstance(file.image, Path):
-            still = store_still(store.root, file.image, file.name)
+            still = store_still(store.root, file.image, file.name, None, withdrawn)
         else:
-            still = store_still(store.root, file.source, file.name, file.image)
+            still = store_still(store.root, file.source, file.name, file.image, withdrawn)
         return _Read(slim, None, still, placement)
     except InputError as error:
         return Problem(file.title, str(error))

@@ -175,6 +175,7 @@ def move_frames(connection: Connection, chosen: ColumnElement[bool], target_id: 
     renamed = execute(select(_PATIENTS).where(among(_PATIENTS.c.id, old_ids), ~has_frames)).all()
     for patient in renamed:
         carry_links(connection, patient.id, target_id, keep=False)
+        execute(update(_PATIENTS).where(_PATIENTS.c.id == patient.id), {"renamed_to": target_id})
 
     this = _PATIENTS.c.id == target_id
     target = execute(select(_PATIENTS).where(this)).one()

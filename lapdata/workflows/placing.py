@@ -88,7 +88,10 @@ class Placer:
     def _from_pattern(pattern: re.Pattern[str], root: Path, names: Iterable[Path]) -> Placement:
         for name in names:
             inside = name.relative_to(root).as_posix() if name.is_relative_to(root) else name.name
-            for text in (inside, name.name, f"{root.name}/{inside}"):
+            texts = [inside, name.name, f"{root.name}/{inside}"]
+            if name.is_relative_to(root.parent):  # Pictures may lie beside the annotations' folder.
+                texts.append(name.relative_to(root.parent).as_posix())
+            for text in texts:
                 if found := pattern.search(text):
                     groups = found.groupdict("")
                     if patient := groups.get("patient", found[min(pattern.groups, 1)]):

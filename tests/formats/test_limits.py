@@ -41,12 +41,14 @@ readers = {
     "toml": lambda file: read_toml(file, Settings),
 }
 for format, name in json.load(sys.stdin):
-    started, file, said = time.process_time(), Path(name), "read"
+    started, file, said = time.process_time(), Path(name), "was taken"
     try:
         if format in readers:
             readers[format](file)
-        elif not (said := getattr(item := read_source(file, format, classes, file.parent)[0], "cause", "")):
-            said = "read" * bool(rasterise(item.shapes, item.width, item.height).any())
+        elif hasattr(item := read_source(file, format, classes, file.parent)[0], "cause"):
+            said = item.cause
+        else:
+            assert rasterise(item.shapes, item.width, item.height).any()
     except LapdataError as error:
         said = str(error)
     print(json.dumps([said[:300], time.process_time() - started]), flush=True)
@@ -109,14 +111,14 @@ def cases(folder):
     yield *labelme([record(points=[[0, 0], [SIDE, SIDE]], shape_type="rectangle")] * 99), "span"
     yield *labelme([record("l" * 10**7)]), "unknown label"
     longest = zigzag(limits.MAX_POINTS, limits.MAX_OUTLINE // limits.MAX_POINTS - 1)
-    yield *labelme([record(points=longest)]), "read"
+    yield *labelme([record(points=longest)]), "was taken"
 
-    yield *coco([np.ravel(longest).tolist()]), "read"
+    yield *coco([np.ravel(longest).tolist()]), "was taken"
     yield *coco([np.ravel(zigzag(limits.MAX_POINTS, SIDE)).tolist()]), "outlines are"
     yield *coco([[0, 0, 1e9, 0, 1e9, 1e9]]), "±100,000"
     yield *coco(*[{"size": [SIDE, SIDE], "counts": [0, SIDE**2]}] * 999), "span"
     yield *coco({"size": [10**6, 10**6], "counts": [0, 10**12]}), "height and width"
-    yield *rle([0, SIDE**2]), "read"
+    yield *rle([0, SIDE**2]), "was taken"
     yield *rle("1" * (limits.MAX_RLE_LENGTH + 1)), "limit is 8,000,000"
     for counts in ("1" * limits.MAX_RLE_LENGTH, "o" * 999, "oooooo?" * 99, "0O", [0, 2**32 - 1]):
         yield *rle(counts), "damaged"

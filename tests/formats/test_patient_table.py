@@ -32,6 +32,8 @@ def read(tmp_path, content, encoding=None):
         ),
         CLEAN.replace("90,3723.5", "1:30,1:02:03.5"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("90,3723.5", "９０,3.7235E+03"),
+        CLEAN.replace("007", "\u200b007\0").replace("08", "08\u00a0"),
     ],
 )
 def test_as_people_save_it(tmp_path, content):

@@ -127,7 +127,7 @@ def test_every_file(real_data, tmp_path):
             check_companion(file)
             continue
         document = json.loads(file.read_bytes())
-        names = sorted(labels_in(document) - {"__ignore__", "_background_"})
+        names = sorted(labels_in(document) - {"", "__ignore__", "_background_"})
         classes, format = ClassSet.from_names(["background", *names]), recognise(file)
         items = read_source(file, format, classes, file.parent)
         problems = [item for item in items if isinstance(item, Problem)]
@@ -144,5 +144,5 @@ def test_every_file(real_data, tmp_path):
             for mask, expected in zip(masks, oracle(document, classes, items), strict=True):
                 assert np.array_equal(mask, expected), file
                 compared += 1
-    assert (len(jobs), compared, refused) == (21, 0, CAUSES.keys())
+    assert (len(jobs), compared, refused) == (21, 50, CAUSES.keys())
     assert_labelme_agrees(tmp_path, jobs, labelme_masks)

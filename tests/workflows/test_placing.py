@@ -35,3 +35,8 @@ def test_a_renamed_annotation_is_not_placed_by_its_picture_s_old_name(tmp_path):
     assert patient(found, "a.jpg", "b.json") == "2"
     with pytest.raises(InputError, match=r"lines 2 and 3 .* different patients"):
         patient(placer(tmp_path, "a,1\nb,2", "a.json", "b.json"), "a.jpg", "b.json")
+
+
+def test_a_pattern_sees_the_folder_of_a_picture_beside_the_annotations():
+    found = Placer(None, r"(case\d+)/", None, [])
+    assert found.place(ROOT / "annotations", ROOT / "case7/0.png").patient == "case7"
