@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lapdata.cli.console import say, show_json, show_table, suggest
+from lapdata.cli.console import say, show_json, show_table, suggest, warn
 from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
 
 if TYPE_CHECKING:
@@ -32,6 +32,8 @@ def list_runs(workspace: WorkspaceOption = None, as_json: JsonOption = False) ->
         headers = ["run", "recipe", "frames", "patients", "input", "minutes", "val Dice", "note"]
         show_table(headers, map(_row, runs))
         say("Val Dice is a tuning score, on the val frames that were approved at the time.")
+        if marked := [run.name for run in runs if run.withdrawn_at]:
+            warn(f"These have learnt from a patient who was withdrawn since: {', '.join(marked)}.")
         last = runs[-1]
         suggest(f"lapdata {'evaluate --run' if last.finished else 'train --name'} {last.name}")
 

@@ -11,7 +11,9 @@ from lapdata.domain.errors import InputError, Problem, UsageError, as_text
 from lapdata.domain.patients import Placement
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.images import IMAGE_SUFFIXES
+from lapdata.store.intake_lock import brings_pictures
 from lapdata.store.store import Store
+from lapdata.store.withdrawn import Withdrawn
 from lapdata.video.probe import VIDEO_SUFFIXES
 from lapdata.workflows.export import is_export
 from lapdata.workflows.ingest_stills import ingest_stills
@@ -40,6 +42,7 @@ class IngestResult:
     problems: list[Problem]
 
 
+@brings_pictures
 def ingest(
     store: Store,
     paths: Paths,
@@ -66,10 +69,12 @@ def ingest(
     placer = Placer(patients, patient_pattern, encoding or store.settings.encoding, roots)
     videos: list[SourceFile] = []
     stills: list[SourceFile] = []
+    withdrawn = Withdrawn(store)
     for file, root in roots.items():
         try:
             placement = placer.place(root, file) if placer.given else _guess(root, file)
             require_text(placement.patient, file.name if _is_still(file) else file.resolve())
+            withdrawn.refuse_patient(placement)
             (stills if _is_still(file) else videos).append(SourceFile(file, placement))
         except InputError as error:
             intake.problems.append(Problem(str(file), str(error)))

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from lapdata.domain.errors import InputError, Problem
 from lapdata.domain.progress import Progress
 from lapdata.store.store import Store
+from lapdata.store.withdrawn import Withdrawn
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.intake import Intake, SourceFile
 from lapdata.workflows.patients import find_patient
@@ -25,9 +26,11 @@ from lapdata.workflows.stills import (
 def ingest_stills(
     store: Store, intake: Intake, files: Sequence[SourceFile], progress: Progress
 ) -> None:
+    withdrawn = Withdrawn(store)
+
     def read(file: SourceFile) -> Still | Problem:
         try:
-            return store_still(store.root, file.path, file.path.name)
+            return store_still(store.root, file.path, file.path.name, None, withdrawn)
         except InputError as error:
             return Problem(str(file.path), str(error))
 

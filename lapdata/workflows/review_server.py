@@ -66,7 +66,7 @@ def remember_remote(store: Store, url: str | None, token: str | None) -> None:
     with store.lock(SYNC_LOCK):
         if url is None:
             return path.unlink(missing_ok=True)
-        if running := attach(_state(store)):
+        if running := attach(server_state(store)):
             with running:
                 raise UsageError("`lapdata review serve` is running its own server; stop it first")
         url = str(parse_url(url)).rstrip("/")
@@ -101,7 +101,7 @@ def start(
         with Connection(remote.url, remote.token) as connection:
             yield ReviewServer(connection, logins_file(store, remote), remote=remote)
     else:
-        with run_server(_state(store), _media(store), network, progress, assistant) as own:
+        with run_server(server_state(store), _media(store), network, progress, assistant) as own:
             yield ReviewServer(own.connection, logins_file(store, None), own.media, own)
 
 
@@ -109,7 +109,7 @@ def start(
 def visit(store: Store, progress: Progress = no_progress) -> Iterator[ReviewServer]:
     """The server for one job, under the sync lock. It is started if `serve` is not running."""
     with store.lock(SYNC_LOCK):
-        if running := attach(_state(store)):
+        if running := attach(server_state(store)):
             with running:
                 yield ReviewServer(running, logins_file(store, None), _media(store).resolve())
         else:
@@ -117,7 +117,7 @@ def visit(store: Store, progress: Progress = no_progress) -> Iterator[ReviewServ
                 yield server
 
 
-def _state(store: Store) -> Path:
+def server_state(store: Store) -> Path:
     return home(store) / "server"
 
 

@@ -9,7 +9,16 @@ from lapdata.store.gate import NOT_HELD
 from lapdata.store.reviews import read_team
 from lapdata.store.selections import any_selected
 from lapdata.store.store import Store
-from lapdata.store.tables import answers, assignments, frames, releases, revisions, runs, videos
+from lapdata.store.tables import (
+    answers,
+    assignments,
+    frames,
+    releases,
+    revisions,
+    runs,
+    videos,
+    withdrawals,
+)
 from lapdata.workflows.answers import IS_ASIDE
 from lapdata.workflows.assigning import IS_NEW, MAY_GO_OUT, next_to_annotate
 from lapdata.workflows.desk import queue_lengths
@@ -50,6 +59,7 @@ class Status:
     awaited: list[Awaited]
     runs: int
     releases: int
+    unfinished_withdrawals: int
     next_step: str = ""
 
 
@@ -100,6 +110,7 @@ def status(store: Store) -> Status:
             awaited=awaited_readings(connection, protocol),
             runs=count(runs, runs.c.finished_at.is_not(None)),
             releases=count(releases),
+            unfinished_withdrawals=count(withdrawals, withdrawals.c.finished_at.is_(None)),
         )
         unfinished = frames.c.state.in_([state for state in State if state is not State.APPROVED])
         any_begun, any_new = (
@@ -111,6 +122,8 @@ def status(store: Store) -> Status:
 
 def _next_step(found: Status, batch: int, any_begun: bool, any_new: bool) -> str:
     approved = found.states[State.APPROVED]
+    if found.unfinished_withdrawals:
+        return "lapdata withdraw PATIENT --yes, as an erasure is not finished"
     if not found.frames:
         return "lapdata ingest VIDEOS"
     if found.aside:

@@ -1,6 +1,7 @@
 """Taking a picture into the workspace as a frame, once."""
 
 import hashlib
+import secrets
 import shutil
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from lapdata.domain.patients import Placement, name_key
 from lapdata.formats.images import clean_image
 from lapdata.splits.likeness import look_of
 from lapdata.store.tables import AnyRow, frames
+from lapdata.store.withdrawn import Withdrawn, withdrawal_of
 from lapdata.system.durable import sync_folder, write_whole
 from lapdata.video.quality import miniature, picture_flags
 from lapdata.workflows.links import UNINFORMATIVE_FLAGS
@@ -54,9 +56,17 @@ def require_room(root: Path, needed: int) -> None:
         )
 
 
-def store_still(root: Path, source: Path, name: str, embedded: bytes | None = None) -> Still:
+def store_still(
+    root: Path,
+    source: Path,
+    name: str,
+    embedded: bytes | None = None,
+    withdrawn: Withdrawn | None = None,
+) -> Still:
     clean = clean_image(source if embedded is None else embedded)
     sha256 = hashlib.sha256(clean.content).hexdigest()
+    if withdrawn:
+        withdrawn.refuse_footage(f"{sha256} {name}")
     image = f"frames/stills/{sha256[:2]}/{sha256[:32]}{clean.suffix}"
     if not (root / image).exists():
         write_whole(root / image, clean.content)
@@ -135,6 +145,9 @@ class StillBatch:
             select(func.count()).where(frames.c.original_sha256 == still.sha256)
         )
         frame_id = hashlib.sha256(f"{still.sha256}/{twins}".encode()).hexdigest()[:16]
+        taken = connection.scalar(select(frames.c.id).where(frames.c.id == frame_id))
+        if taken or withdrawal_of(connection, [frame_id]):  # A twin has been erased.
+            frame_id = secrets.token_hex(8)
         row = {
             "id": frame_id,
             "patient_id": patient_id,

@@ -17,6 +17,8 @@ from filelock import FileLock, Timeout
 from lapdata.domain.errors import LapdataError, UsageError
 from lapdata.integrations.fiftyone.layout import DATASET, Layout, Sample
 
+BROWSE_LOCK = "browse.lock"
+
 _STOP_S = 40
 
 
@@ -79,7 +81,7 @@ def run_app(folder: Path, port: int | None = None) -> Iterator[App]:
     link, log = folder / "link.txt", folder / "app.log"
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(folder / "browse.lock", timeout=1))
+            stack.enter_context(FileLock(folder / BROWSE_LOCK, timeout=1))
         except Timeout as error:
             place = f", at {link.read_text()}" if link.exists() else ""
             raise LapdataError(f"browse is already running for this workspace{place}") from error

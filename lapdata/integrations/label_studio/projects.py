@@ -153,15 +153,19 @@ class Project:
     def remove(self, stamps: Mapping[int, str]) -> bool:
         """Delete tasks unless they have changed since they were read. True if all went."""
         unchanged = _filter("updated_at", "less_or_equal", max(stamps.values()), "Datetime")
+        return self.erase(list(stamps), unchanged) == len(stamps)
+
+    def erase(self, task_ids: Sequence[int], *filters: Record) -> int:
+        """Delete tasks with whatever was drawn in them, and count them."""
         body = {
-            "selectedItems": {"all": False, "included": list(stamps)},
-            "filters": {"conjunction": "and", "items": [unchanged]},
+            "selectedItems": {"all": False, "included": task_ids},
+            "filters": {"conjunction": "and", "items": filters},
         }
         action = {"id": "delete_tasks", "project": self.id}
         reply = self._connection.request("POST", "/api/dm/actions", params=action, json=body)
         removed: int = reply.json()["processed_items"]
         self.size -= removed
-        return removed == len(stamps)
+        return removed
 
     def _all(self, filters: list[Record], **params: str) -> Iterator[Record]:
         """Pages by id, so that a change meanwhile hides no task."""
