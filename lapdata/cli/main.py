@@ -6,7 +6,6 @@ import sys
 import typer
 
 from lapdata.cli import (
-    withdraw,
     browse,
     compare,
     convert,
@@ -28,6 +27,7 @@ from lapdata.cli import (
     split,
     team,
     train,
+    withdraw,
 )
 from lapdata.cli import qc_agreement as qc_agreement
 from lapdata.cli import qc_check as qc_check

@@ -3,7 +3,8 @@
 A short `look` finds candidates. Only their fine texture, which no two patients share, decides.
 """
 
-from typing import Any, Literal
+from enum import Enum, auto
+from typing import Any
 
 import cv2
 import numpy as np
@@ -11,7 +12,6 @@ from numpy.typing import NDArray
 
 from lapdata.domain.arrays import Picture
 
-Kind = Literal["copy", "neighbour"]
 Plane = NDArray[np.float32]
 
 LOOK_BYTES = 112
@@ -36,6 +36,14 @@ _IN_PLACE, _AFTER_MOVING = 0.8, 0.5  # The correlation at which two blocks agree
 # Shares of the blocks. Between the most alike frames of 40 patients, neither passed 0.1.
 _MOST, _MANY, _SOME = 0.5, 0.35, 0.2
 _NEARLY_ALL = 0.9
+
+
+class Likeness(Enum):
+    NONE = auto()
+    MOVED = auto()
+    """A neighbour in which much has moved. Only a fifth of the picture need agree."""
+    NEIGHBOUR = auto()
+    COPY = auto()
 
 
 def view_of(picture: Picture) -> Picture:
@@ -64,20 +72,20 @@ def as_vectors(looks: bytes | bytearray) -> NDArray[np.int8]:
     return np.frombuffer(looks, np.int8).reshape(-1, LOOK_BYTES)
 
 
-def kind_of_match(first: Picture, second: Picture, *, strict: bool = False) -> Kind | None:
-    """Of two results of `view_of`. `strict` lets neighbours go that have moved much."""
+def likeness_of(first: Picture, second: Picture) -> Likeness:
+    """Of two results of `view_of`."""
     one, other = (cv2.cvtColor(view, cv2.COLOR_RGB2GRAY) for view in (first, second))
     in_place = _correlations(one, other, _COARSE)
     if (share := _share(in_place, _IN_PLACE)) >= _MOST:
-        return "copy" if share >= _NEARLY_ALL else "neighbour"
+        return Likeness.COPY if share >= _NEARLY_ALL else Likeness.NEIGHBOUR
+    best = 0.0
     for fixed, moving in ((one, other), (other, one)):
         moved = _correlations(fixed, _aligned(moving, fixed), _FINE)
         # A logo or a panel agrees in place, in every patient. So that counts only if most does.
-        not_in_place = np.where(in_place > _NEARLY_ALL, np.nan, moved)
-        enough = _MANY if strict else _SOME
-        if _share(moved, _AFTER_MOVING) >= _MOST or _share(not_in_place, _AFTER_MOVING) >= enough:
-            return "neighbour"
-    return None
+        best = max(best, _share(np.where(in_place > _NEARLY_ALL, np.nan, moved), _AFTER_MOVING))
+        if best >= _MANY or _share(moved, _AFTER_MOVING) >= _MOST:
+            return Likeness.NEIGHBOUR
+    return Likeness.MOVED if best >= _SOME else Likeness.NONE
 
 
 def _without_bars(picture: Picture, size: tuple[int, int]) -> Picture:

@@ -1,5 +1,6 @@
 """Finding the same footage under two patients, where the files differ."""
 
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from sqlalchemy.dialects.sqlite import insert
 from lapdata.domain.errors import naming
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.images import read_reduced
-from lapdata.splits.likeness import LEAST_SIDE, as_vectors, kind_of_match, view_of
+from lapdata.splits.likeness import LEAST_SIDE, Likeness, as_vectors, likeness_of, view_of
 from lapdata.splits.nearest import nearest_in_other_group
 from lapdata.store.reviews import TIME_ORDER, among
 from lapdata.store.store import Store
@@ -23,7 +24,11 @@ from lapdata.workflows.links import IS_INFORMATIVE
 
 _ACTIVITY = "Looking for shared footage"
 _IS_NEW = frames.c.compared_as.is_distinct_from(frames.c.patient_id)
-_LEAST_COSINE = 0.87
+# A trimmed video is sampled at other moments than its original.
+_LEAST_COSINE_OF_STILLS, _LEAST_COSINE_OF_VIDEOS = 0.87, 0.8
+_POINTS = {Likeness.NONE: 0, Likeness.MOVED: 1, Likeness.NEIGHBOUR: 2, Likeness.COPY: 2}
+# Two videos must match twice, as a card that shows for a moment is not known as frozen.
+_POINTS_FOR_STILLS, _POINTS_FOR_VIDEOS = 2, 3
 # Shared footage gives the most alike frames of all, so only those are compared closely.
 _TRIED_A_PAIR, _TRIED_A_PATIENT = 6, 18
 
@@ -34,6 +39,7 @@ class _Looks:
 
     ids: list[str]
     patients: NDArray[np.int64]
+    of_video: NDArray[np.bool_]
     vectors: NDArray[np.int8]
     asked: NDArray[np.int64]
     new: dict[int, list[str]]
@@ -52,17 +58,17 @@ def match_footage(store: Store, progress: Progress = no_progress) -> None:
         rows = connection.execute(wanted.where(among(frames.c.id, chain(*candidates))))
         by_id = {row.id: row for row in rows}
 
-    def matches(pair: tuple[str, str]) -> bool:
+    def points(pair: tuple[str, str]) -> int:
         views = []
         for image in (store.root / by_id[frame].original_image for frame in pair):
             with naming(image):
                 views.append(view_of(read_reduced(image, LEAST_SIDE)))
-        return kind_of_match(views[0], views[1], strict=True) is not None
+        return _POINTS[likeness_of(views[0], views[1])]
 
-    found = []
-    for done, same in enumerate(in_threads(matches, candidates)):
-        found += [candidates[done]] if same else []
-        progress(_ACTIVITY, done + 1, len(candidates))
+    found = {}
+    for pair, earned in zip(candidates, in_threads(points, candidates), strict=True):
+        found[pair] = earned
+        progress(_ACTIVITY, len(found), len(candidates))
     with store.writing() as connection:
         for pair in _convincing(found, by_id):
             connection.execute(insert(frame_matches).values(pair).on_conflict_do_nothing())
@@ -72,32 +78,38 @@ def match_footage(store: Store, progress: Progress = no_progress) -> None:
 
 
 def _read_looks(connection: Connection) -> _Looks:
-    frozen = frames.c.flags.contains("frozen")
-    query = select(*frames.c["id", "patient_id", "look"], _IS_NEW, IS_INFORMATIVE, frozen)
+    query = select(
+        *frames.c["id", "patient_id", "look"],
+        _IS_NEW,
+        frames.c.video_id.is_not(None),
+        IS_INFORMATIVE,
+        frames.c.flags.contains("frozen"),
+    )
     rows = connection.execute(query.order_by(*TIME_ORDER))
-    ids, patients, asked, joined, new = list[str](), [], [], bytearray(), defaultdict(list)
+    ids, facts, joined, new = [], array("q"), bytearray(), defaultdict(list)
     for row, following in pairwise(chain(rows, [None])):
         assert row is not None
-        frame, patient, look, is_new, informative, is_frozen = row
+        frame, patient, look, is_new, of_video, informative, frozen = row
         if is_new:
             new[patient].append(frame)
         # A recorder's title card stands still, and is the same for every patient.
-        if look and informative and not (is_frozen or (following and following[-1])):
-            if is_new:
-                asked.append(len(ids))
+        if look and informative and not (frozen or (following and following[-1])):
             ids.append(frame)
-            patients.append(patient)
+            facts.extend((patient, of_video, is_new))
             joined += look
-    return _Looks(ids, np.array(patients), as_vectors(joined), np.array(asked, np.int64), new)
+    patients, of_videos, are_new = np.asarray(facts).reshape(-1, 3).T
+    return _Looks(ids, patients, of_videos > 0, as_vectors(joined), np.flatnonzero(are_new), new)
 
 
 def _candidates(looks: _Looks) -> Iterator[tuple[str, str]]:
     partners, cosines = nearest_in_other_group(looks.vectors, looks.patients, looks.asked)
-    order = np.argsort(-cosines, kind="stable")[: np.count_nonzero(cosines >= _LEAST_COSINE)]
-    tried: Counter[object] = Counter()
-    seen = set()
+    of_videos = looks.of_video[looks.asked] | looks.of_video[partners]
+    least = np.where(of_videos, _LEAST_COSINE_OF_VIDEOS, _LEAST_COSINE_OF_STILLS)
+    order = np.argsort(-cosines, kind="stable")
+    order = order[(cosines >= least)[order]]
+    patients, tried, seen = looks.patients.tolist(), Counter[object](), set()
     for asked, partner in zip(looks.asked[order].tolist(), partners[order].tolist(), strict=True):
-        patient, pair = looks.patients[asked], frozenset(looks.patients[[asked, partner]])
+        patient, pair = patients[asked], frozenset((patients[asked], patients[partner]))
         if tried[patient] < _TRIED_A_PATIENT and tried[pair] < _TRIED_A_PAIR:
             first, second = sorted((looks.ids[asked], looks.ids[partner]))
             if (first, second) not in seen:
@@ -106,10 +118,16 @@ def _candidates(looks: _Looks) -> Iterator[tuple[str, str]]:
                 yield first, second
 
 
-def _convincing(found: list[tuple[str, str]], by_id: dict[str, AnyRow]) -> list[tuple[str, str]]:
-    """Two videos must match twice, as a card that shows for a moment is not known as frozen."""
-    videos = [frozenset(by_id[frame].video_id for frame in pair) for pair in found]
-    times = Counter(videos)
-    return [
-        pair for pair, both in zip(found, videos, strict=True) if None in both or times[both] > 1
-    ]
+def _convincing(
+    points: dict[tuple[str, str], int], by_id: dict[str, AnyRow]
+) -> Iterator[tuple[str, str]]:
+    videos = {pair: frozenset(by_id[frame].video_id for frame in pair) for pair in points}
+    totals: Counter[object] = Counter()
+    for pair, earned in points.items():
+        totals[videos[pair]] += earned
+    for pair, earned in points.items():
+        if None in videos[pair]:
+            if earned >= _POINTS_FOR_STILLS:
+                yield pair
+        elif earned and totals[videos[pair]] >= _POINTS_FOR_VIDEOS:
+            yield pair

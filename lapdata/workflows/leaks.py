@@ -18,7 +18,7 @@ from lapdata.formats.contact_sheet import encode_sheet, side_by_side, tile
 from lapdata.formats.folders import visible_files
 from lapdata.formats.images import IMAGE_SUFFIXES, read_reduced
 from lapdata.formats.side_folders import is_label, side_of
-from lapdata.splits.likeness import LEAST_SIDE, as_vectors, kind_of_match, look_of, view_of
+from lapdata.splits.likeness import LEAST_SIDE, Likeness, as_vectors, likeness_of, look_of, view_of
 from lapdata.splits.nearest import nearest_in_other_group
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
@@ -208,8 +208,9 @@ def _pairs(pictures: Sequence[_Picture], progress: Progress) -> list[Pair]:
         first, second = (pictures[place] for place in pair)
         if first.sha256 == second.sha256:
             return "identical", first, second
-        kind = kind_of_match(view_of(first.read()), view_of(second.read()))
-        return (kind, first, second) if kind else None
+        likeness = likeness_of(view_of(first.read()), view_of(second.read()))
+        kind = "copy" if likeness is Likeness.COPY else "neighbour"
+        return None if likeness is Likeness.NONE else (kind, first, second)
 
     pairs = []
     for done, pair in enumerate(in_threads(compared, sorted(candidates)), 1):
