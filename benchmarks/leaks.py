@@ -10,6 +10,7 @@ import av
 import cv2
 
 import lapdata
+from lapdata.splits.likeness import Likeness, likeness_of, view_of
 
 CLIPS = ("videos/autolaparo.mp4", *(f"endovis-robotic/clip{n}/video.avi" for n in (1, 2, 3)))
 COPIES = (((854, 480), 90), ((427, 240), 30), ((224, 224), 60), ((1280, 720), 50), ((160, 90), 75))
@@ -51,7 +52,16 @@ def plant(data: Path, root: Path, every: int) -> tuple[set[tuple[str, str]], set
     return copies, neighbours
 
 
+def every_pair(video: Path) -> list[bool]:
+    """Whether each frame matches the one 0.2 s later, with no nearer frame to help."""
+    with av.open(str(video)) as container:
+        views = [view_of(frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
+    return [likeness_of(*pair) is not Likeness.NONE for pair in zip(views, views[5:], strict=False)]
+
+
 if __name__ == "__main__":
+    matched = every_pair(Path(os.environ["LAPDATA_TEST_DATA"]) / CLIPS[0])
+    print(f"all pairs 0.2 s apart in {CLIPS[0]}: {sum(matched)} of {len(matched)}")
     with tempfile.TemporaryDirectory() as scratch:
         copies, neighbours = plant(Path(os.environ["LAPDATA_TEST_DATA"]), Path(scratch), every=1)
         found = {(match.first, match.second) for match in lapdata.leaks(scratch).matches}
