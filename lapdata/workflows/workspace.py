@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     import lapdata.workflows.propagate
     import lapdata.workflows.qc_check
     import lapdata.workflows.releases
+    import lapdata.workflows.report
     import lapdata.workflows.run_tools
     import lapdata.workflows.runs
     import lapdata.workflows.segments
@@ -156,3 +157,4 @@ class Workspace(Store):
     predict_video = _late(lambda: lapdata.workflows.predict_video.predict_video)
     predict_live = _late(lambda: lapdata.workflows.predict_live.predict_live)
     withdraw = _late(lambda: lapdata.workflows.withdraw.withdraw)
+    report = _late(lambda: lapdata.workflows.report.report)
