@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from html import escape
 from urllib.parse import quote
 
+from lapdata.formats.local_page import encode_page
+
 _STYLE = """
-body { font: 15px system-ui, sans-serif; margin: 1.5em; background: #16181c; color: #e8e8e8 }
-h2 { font-size: 1.1em; margin: 1.6em 0 .2em } p { margin: .3em 0 .6em; color: #b8bcc4 }
-code { color: #8fd3ff; user-select: all }
 .strip { display: flex; flex-wrap: wrap; gap: 10px 6px }
 figure { margin: 0; width: 240px; border-top: 5px solid #3ddc84; font-size: 12px }
 figure.held { border-color: #ff6b5e }
@@ -52,20 +51,15 @@ def encode_held(strips: Iterable[Strip]) -> bytes:
         "A red bar marks a held frame. The frames on either side of a stretch, in green, are not "
         "held: if one should be, run <code>lapdata qc hold ID</code>."
     )
-    return _page("Held frames", legend if sections else "No frame is held.", sections)
+    return encode_page("Held frames", _STYLE, legend if sections else "No frame is held.", sections)
 
 
 def encode_ruled(summary: str, images: Iterable[str]) -> bytes:
     """Pictures under a grid, from which a region's edges can be read in percent."""
     ruled = (f'<div class="ruled"><img src="{quote(image)}">{_RULES}</div>' for image in images)
-    return _page("Blacked out", escape(summary), f'<div class="strip">{"".join(ruled)}</div>')
-
-
-def _page(title: str, lead: str, body: str) -> bytes:
-    return (
-        f'<!doctype html><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>'
-        f"<h1>{title}</h1><p>{lead}</p>{body}"
-    ).encode()
+    return encode_page(
+        "Blacked out", _STYLE, escape(summary), f'<div class="strip">{"".join(ruled)}</div>'
+    )
 
 
 def _figure(figure: Figure) -> str:

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from html import escape
 
 from lapdata.domain.segments import clock
+from lapdata.formats.local_page import encode_page
 
 _STYLE = """
-body { font: 15px system-ui, sans-serif; margin: 1.5em; background: #16181c; color: #e8e8e8 }
-h2 { font-size: 1.1em; margin: 1.6em 0 .2em } p { margin: .3em 0 .6em; color: #b8bcc4 }
-code { color: #8fd3ff; user-select: all }
 .strip { display: flex; flex-wrap: wrap; gap: 6px 0 }
 figure { margin: 0; width: 160px; border-top: 5px solid #3ddc84; box-sizing: border-box }
 figure.outside { border-color: #3a3e46 } .outside img { opacity: .45 }
@@ -44,10 +42,7 @@ def encode_timelines(timelines: Iterable[Timeline]) -> bytes:
         f'<div class="strip">{"".join(map(_figure, line.thumbnails))}</div>'
         for line in timelines
     )
-    return (
-        f'<!doctype html><meta charset="utf-8"><title>Segments</title><style>{_STYLE}</style>'
-        f"<h1>Segments</h1><p>A green bar marks what is worth annotating.</p>{sections}"
-    ).encode()
+    return encode_page("Segments", _STYLE, "A green bar marks what is worth annotating.", sections)
 
 
 def _figure(thumbnail: Thumbnail) -> str:

@@ -27,13 +27,8 @@ _LEFT_WAITING = 3
 _UNFINISHED = ".demo-unfinished"
 _TEAM = {tier: f"scripted-{tier}" for tier in Tier}
 
-_SETTINGS = """\
-# The footage is drawn, so the out-of-body screen would hold all of it. Real footage needs it on.
-screen = false
-
-descriptor = "colours"
-tags = ["smoke", "blood", "trunk", "branch"]
-"""
+_SETTINGS = 'descriptor = "colours"\n'
+_SCREEN_OFF = "screen = false  # This footage is drawn. Real footage needs the screen."
 _RECIPE = """\
 # AMAY-Net with no pretrained weights, so that the demo downloads nothing.
 extends = "amay-net"
@@ -76,7 +71,8 @@ def demo(
 
     narrate("lapdata ingest videos/")
     settings = Workspace.init(root).root / SETTINGS_FILE
-    write_whole(settings, _SETTINGS.encode())
+    usual = settings.read_text("utf-8").replace("# screen = true", _SCREEN_OFF)
+    write_whole(settings, (usual + _SETTINGS).encode())
     workspace = Workspace.open(root)
     write_whole(root / "models" / "demo.toml", _RECIPE.encode())
     write_whole(root / "guidelines.md", _GUIDELINES.encode())

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import ColumnElement, and_, select, update
 
 from lapdata.domain.errors import UsageError
 from lapdata.store.gate import NOT_HELD
@@ -56,8 +56,8 @@ def _named(desk: Desk, typed_ids: Sequence[str], through: str | None) -> ColumnE
     times = first.time_s, last.time_s
     if None in times or (first.patient_id, first.sequence) != (last.patient_id, last.sequence):
         raise UsageError(f"{first.id} and {last.id} are not frames of one video")
-    same_video = (frames.c.patient_id == first.patient_id) & (frames.c.sequence == first.sequence)
-    return same_video & frames.c.time_s.between(*sorted(times))
+    same_video = frames.c.patient_id == first.patient_id, frames.c.sequence == first.sequence
+    return and_(*same_video, frames.c.time_s.between(*sorted(times)))
 
 
 def _decide(desk: Desk, which: ColumnElement[bool]) -> dict[str, bool]:

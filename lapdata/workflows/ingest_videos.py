@@ -13,6 +13,7 @@ from lapdata.domain.progress import Progress
 from lapdata.domain.segments import Segment, spans
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, videos
+from lapdata.store.withdrawn import Withdrawn
 from lapdata.system.parallel import in_threads
 from lapdata.video.probe import VideoInfo, probe_video
 from lapdata.video.sampling import SampledVideo, SampleRequest, estimate_bytes, sample_videos
@@ -36,6 +37,7 @@ class VideoBatch:
         self._store, self._intake, self._fps, self._exact = store, intake, fps, exact
         with store.reading() as connection:
             self._known = {row.id: row for row in connection.execute(select(videos))}
+        self._withdrawn = Withdrawn(store)
         self._key_of = {(row.path, row.stamp): row.id for row in self._known.values()}
         self._to_sample: dict[str, tuple[_Video, SampleRequest]] = {}
         self._seen_before: list[_Video] = []
@@ -103,6 +105,7 @@ class VideoBatch:
                 with file.path.open("rb") as content:
                     key = hashlib.file_digest(content, "sha256").hexdigest()
             self._key_of[str(file.path.resolve()), stamp] = key
+            self._withdrawn.refuse_footage(key)
             return _Video(file, key, stamp, info)
         except (InputError, OSError) as error:
             return Problem(str(file.path), str(error))

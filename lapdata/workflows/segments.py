@@ -15,6 +15,7 @@ from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.segments import Segment, clock, spans
 from lapdata.formats.timeline import Thumbnail, Timeline, encode_timelines
 from lapdata.store.gate import IN_SEGMENT, PASSES_GATE
+from lapdata.store.intake_lock import brings_pictures
 from lapdata.store.reviews import among
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, patients, videos
@@ -114,6 +115,7 @@ def find_videos(connection: Connection, typed: str | None) -> Sequence[AnyRow]:
     return fitting
 
 
+@brings_pictures
 def _set(
     store: Store, video: AnyRow, wanted: tuple[Segment, ...], intake: Intake, progress: Progress
 ) -> None:

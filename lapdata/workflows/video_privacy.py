@@ -8,11 +8,13 @@ from pathlib import Path
 from sqlalchemy import select
 
 from lapdata.domain.arrays import Picture
+from lapdata.domain.errors import naming
 from lapdata.domain.privacy import MARGIN_S, Region, black_out, parse_regions
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.store.gate import IS_CLEARED, REGIONS
 from lapdata.store.store import Store
 from lapdata.store.tables import frames
+from lapdata.store.withdrawn import Withdrawn
 from lapdata.workflows.screening import Gate
 
 
@@ -41,7 +43,10 @@ def video_privacy(
 ) -> VideoPrivacy | None:
     """Screens the video's frames first. None if the workspace has no video with this content."""
     with path.open("rb") as content:
-        theirs = frames.c.video_id == hashlib.file_digest(content, "sha256").hexdigest()
+        key = hashlib.file_digest(content, "sha256").hexdigest()
+    with naming(path):
+        Withdrawn(store).refuse_footage(key)
+    theirs = frames.c.video_id == key
     in_order = select(*frames.c["id", "time_s", "held"]).where(theirs).order_by(frames.c.time_s)
     with store.reading() as connection:
         unscreened = connection.scalars(in_order.where(~IS_CLEARED)).all()

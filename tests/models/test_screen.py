@@ -2,13 +2,16 @@
 
 from itertools import islice
 
+import cv2
 import numpy as np
 import pytest
 
 from benchmarks import screen_pictures as pictures
 from lapdata.domain.errors import WeightsError
 from lapdata.domain.privacy import Sight
+from lapdata.models.encoder import ENCODER, FeatureCache
 from lapdata.models.screen import Screen, sight_of
+from lapdata.store.cache import Source
 from tests.stand_in_encoder import stand_in_encoder  # noqa: F401
 
 BLACK = np.zeros((360, 640, 3), np.uint8)
@@ -33,6 +36,16 @@ def test_with_a_low_score_only_black_passes_and_only_a_view_holds_its_neighbours
 def test_another_encoder_is_refused(stand_in_encoder):  # noqa: F811
     with pytest.raises(WeightsError, match="not those published"):
         Screen.load(None, "cpu")
+
+
+def test_features_of_other_weights_are_not_taken_from_the_cache(stand_in_encoder, tmp_path):  # noqa: F811
+    (tmp_path / "board.png").write_bytes(cv2.imencode(".png", BOARD)[1].tobytes())
+    source, file = Source(tmp_path / "board.png", "ab"), tmp_path / ENCODER / "model.safetensors"
+    file.parent.mkdir(parents=True)
+    for content in (b"one", b"other", b"one"):
+        file.write_bytes(content)
+        FeatureCache(tmp_path, tmp_path).get(source)
+    assert len(stand_in_encoder) == 2
 
 
 @pytest.mark.slow
