@@ -45,11 +45,11 @@ class ProposalUse:
     changed: float
 
 
-def proposal_use(connection: Connection) -> list[ProposalUse]:
+def proposal_use(connection: Connection, latest: int | None = _RECENT) -> list[ProposalUse]:
     shown = select(revisions.c.proposal_id, revisions.c.changed).where(
         revisions.c.proposal_id.is_not(None)
     )
-    recent = shown.order_by(revisions.c.id.desc()).limit(_RECENT).subquery()
+    recent = shown.order_by(revisions.c.id.desc()).limit(latest).subquery()
     changed, source = recent.c.changed, func.coalesce(runs.c.name, "propagation")
     query = (
         select(source, func.count(), func.count().filter(changed == 0), func.avg(changed))
