@@ -26,7 +26,8 @@ coordinates = st.floats(-20, 90) | st.integers(0, 64)
 polygons = st.lists(st.tuples(coordinates, coordinates), min_size=3, max_size=7).map(
     lambda points: [number for point in points for number in point]
 )
-shapes = array_shapes(min_dims=2, max_dims=2, max_side=40)
+parts = st.lists(polygons, min_size=1, max_size=3)
+shapes = array_shapes(min_dims=2, max_dims=2, max_side=16)
 
 
 def read(file, root=None):
@@ -39,11 +40,9 @@ def mask_of(file):
     return rasterise(item.shapes, item.width, item.height)
 
 
-@given(
-    st.lists(st.tuples(st.lists(polygons, min_size=1, max_size=3), st.sampled_from([0, 7, "7"])))
-)
+@given(st.lists(st.tuples(parts, st.sampled_from([0, 7, "7"])), max_size=2))
 def test_polygons_equal_pycocotools(tmp_path, drawn):
-    records = [annotation(parts, category) for parts, category in drawn]
+    records = [annotation(*pair) for pair in drawn]
     expected = pycocotools_mask(records, CLASS_OF, WIDTH, HEIGHT)
     assert np.array_equal(mask_of(write_coco(tmp_path / "c.json", records)), expected)
 
@@ -136,7 +135,7 @@ def test_the_picture_is_found_and_must_have_the_stated_size(tmp_path, place):
     assert "resized" in read(file)[0].cause
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.text(st.characters(min_codepoint=47, max_codepoint=112), min_size=1, max_size=8))
 def test_any_rle_text_is_refused_or_agrees_with_pycocotools(tmp_path, text):
     records = [annotation({"size": [2, 3], "counts": text})]

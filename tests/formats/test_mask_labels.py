@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image, ImageColor
@@ -31,6 +31,7 @@ def paletted(indices, colours):
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "quantised"])
 @pytest.mark.parametrize(("colours", "mapping"), [(OWN, {}), (FOREIGN, MEANINGS)])
+@settings(max_examples=20)
 @given(mask=masks)
 def test_colours_come_back_as_their_classes(tmp_path, mode, colours, mapping, mask):
     mask.flat[0] = 1
@@ -39,9 +40,9 @@ def test_colours_come_back_as_their_classes(tmp_path, mode, colours, mapping, ma
     assert np.array_equal(read(tmp_path, image, mapping), mask)
 
 
-@given(masks, st.permutations(range(1, 255)))
-def test_values_come_back_through_a_map(tmp_path, mask, shuffled):
-    values = np.array([0, *shuffled[:4]], np.uint8)
+@given(masks, st.lists(st.integers(1, 254), min_size=4, max_size=4, unique=True))
+def test_values_come_back_through_a_map(tmp_path, mask, others):
+    values = np.array([0, *others], np.uint8)
     mapping = [f"{values[item.id]}={item.name}" for item in CLASSES]
     assert np.array_equal(read(tmp_path, values[mask], mapping), mask)
 

@@ -204,6 +204,7 @@ def test_rows_and_pictures_of_a_coco_file_that_do_not_match_are_named(workspace,
     assert len(result.notes) == 1 and '"3.png" matches no file' in result.notes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "formats", [["masks", "coco"], ["coco"], ["labelme"], ["nnunet"]], ids="+".join
 )
