@@ -1,6 +1,7 @@
 """The `lapdata` command. Modules here import their workflows late, to keep `--help` quick."""
 
 import gc
+import io
 import sys
 
 import typer
@@ -74,6 +75,8 @@ for module in (
 
 def main() -> None:
     gc.set_threshold(50_000)  # Collecting while libraries load takes a good part of the start.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its code page may lack a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (LapdataError, OSError) as error:
