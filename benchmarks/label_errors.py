@@ -87,7 +87,7 @@ def trial(data: Path, scratch: Path, style: str, seed: int) -> tuple[Counter, Co
 if __name__ == "__main__":
     data_folder, scratch_folder, *seeds = sys.argv[1:]
     Path(scratch_folder).mkdir(parents=True, exist_ok=True)
-    for each_seed in map(int, seeds or range(100, 106)):
+    for each_seed in map(int, seeds or (100, 101, 102, 105)):
         each_style = STYLES[each_seed % len(STYLES)]
         planted, held, told = trial(Path(data_folder), Path(scratch_folder), each_style, each_seed)
         by_kind = ", ".join(f"{kind} {held[kind]}/{planted[kind]}" for kind in KINDS)

@@ -59,7 +59,7 @@ def absorbed(sight: Sight, mask: Mask, class_id: int) -> Clue:
         np.log(np.count_nonzero(likest)),
         *sight.nearby[:, other],
     ]
-    return Clue(np.append(clue.measures, np.float32(measures)), clue.region, other)
+    return Clue(np.append(clue.measures, np.array(measures, np.float32)), clue.region, other)
 
 
 def _unmarked(sight: Sight, cells: Mask, class_id: int, free: Region) -> Clue:

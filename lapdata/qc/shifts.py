@@ -125,7 +125,7 @@ def _model_fit(chance: Floats, region: Region) -> Floats:
     window = padded[top : top + height + 2 * reach, left : left + width + 2 * reach]
     shape = own[top : top + height, left : left + width].astype(np.float32)
     coarse = cv2.matchTemplate(window, shape, cv2.TM_CCORR)
-    enlarge = np.float32([[CELL, 0, 0], [0, CELL, 0]])
+    enlarge = CELL * np.eye(2, 3)
     return np.asarray(cv2.warpAffine(coarse, enlarge, (_SPAN, _SPAN)), np.float32)
 
 
@@ -141,4 +141,4 @@ def _straight_cut(region: Region) -> int:
         (SIZE[1] - 1 - bottom, region[bottom]),
     )
     lengths = (np.count_nonzero(line) for gap, line in sides if _FRAME_EDGE <= gap <= REACH)
-    return max(lengths, default=0)
+    return int(max(lengths, default=0))

@@ -92,7 +92,9 @@ def summarise_findings(store: Store) -> FindingSummary:
     by_rules = counted.join(checks, is_checked(by_model=False))
     by_model = counted.join(checks, is_checked(by_model=True)).where(IN_TRAINING)
     with store.reading() as connection:
-        counts = [connection.scalar(query) or 0 for query in (counted, by_rules, by_model)]
+        annotated, ruled, judged = (
+            connection.scalar(q) or 0 for q in (counted, by_rules, by_model)
+        )
         found = read_findings(connection, NOT_HELD, IS_NOTABLE)
 
     def frames_by(field: str) -> dict[str, int]:
@@ -100,7 +102,9 @@ def summarise_findings(store: Store) -> FindingSummary:
         return dict(Counter(str(value) for value, _ in pairs if value).most_common())
 
     return FindingSummary(
-        *counts,
+        annotated,
+        ruled,
+        judged,
         suspect=len({finding.frame for finding in found}),
         by_rule=frames_by("rule"),
         by_class=frames_by("class_name"),

@@ -13,6 +13,9 @@ from lapdata.domain.findings import NOTABLE
 from lapdata.domain.review import Channel
 from lapdata.domain.shapes import Annotation, Shape
 from lapdata.models import out_of_fold
+from lapdata.models.encoder import CHANNELS
+from lapdata.models.patch_head import GRID, LabelledPatches, fit_head
+from lapdata.models.witnesses import Witness, second_opinion
 from lapdata.store import tables
 from lapdata.workflows import qc_model, qc_rules
 from lapdata.workflows.answers import Answer, receive
@@ -25,6 +28,7 @@ from tests.stand_in_encoder import stand_in_encoder  # noqa: F401
 from tests.workspaces import (
     answer,
     approved_workspace,
+    drawn_still,
     square,
     task_of,
     team_workspace,
@@ -61,6 +65,7 @@ def dump(workspace):
         return [connection.execute(select(*columns)).all() for columns in (review, *history)]
 
 
+@pytest.mark.slow
 def test_the_model_finds_and_names_errors_of_training_patients(tmp_path, stand_in_encoder, cli):  # noqa: F811
     workspace = planted_workspace(tmp_path)
     ids, before = ids_of(workspace), dump(workspace)
@@ -117,6 +122,7 @@ def test_linked_patients_count_as_one(tmp_path):
     assert "this workspace gives 2" in workspace.check().not_checked[0]
 
 
+@pytest.mark.slow
 def test_it_fixes_the_split_and_reads_frames_beyond_the_sample(
     tmp_path,
     stand_in_encoder,  # noqa: F811
@@ -233,3 +239,17 @@ def test_a_lost_picture_is_named_and_tried_again(team, cli):
         assert first.image.name in result.err and second.frame in result.out
     first.image.write_bytes(content)
     cli("qc", "check", "-w", team.root)
+
+
+def test_a_mistake_in_all_of_a_patients_frames_does_not_vouch_for_itself():
+    def frame(name, wrong=False):
+        mask = drawn_still(name, GRID)[1]
+        noise = np.random.default_rng(ord(name[0])).normal(size=(*mask.shape, CHANNELS))
+        patches = (noise + 20 * np.eye(3, CHANNELS)[mask]).astype(np.float32)
+        labels = np.uint8([0, 2, 1])[mask] if wrong else mask
+        return LabelledPatches.of(lambda: patches, labels, frozenset({1, 2}), 3), mask
+
+    head = fit_head([frame(name)[0] for name in "abcd"])
+    frames = [frame(f"e{number}", wrong=True) for number in range(4)]
+    first, *others = (Witness.of(patches, head) for patches, _ in frames)
+    assert np.mean(second_opinion(first, others, GRID).argmax(0) == frames[0][1]) > 0.98

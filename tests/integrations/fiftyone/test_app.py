@@ -47,8 +47,9 @@ def workspace(tmp_path_factory):
     workspace.rename_class("hepatic vein", "v. 肝静脉")
     workspace.assign()
     frame = ids_of(workspace)["a_9"]
-    answer(workspace, task_of(workspace, frame), square())
+    answer(workspace, task_of(workspace, frame), square(side=2))
     workspace.reject([frame], by="reviewer1", comment="too small")
+    workspace.check(model=False)
     return workspace
 
 
@@ -142,6 +143,8 @@ class TestOpenApp:
         assert views["most uncertain"][0] == "c_1"
         assert set(views["disputed labels"][:2]) == {"a_0", "a_9"}
         assert views["rejected"] == ["a_9"]
+        assert "a_9" in views["suspect labels"] and "c_0" not in views["suspect labels"]
+        assert "speck" in stored_samples(workspace)["a_9"]["findings"][0]
         assert stored_samples(workspace)["d_0"]["dice_v_肝静脉"] == 0
 
     def test_the_page_draws_every_map_and_takes_a_tag(self, workspace, browsing, browser):  # noqa: F811
@@ -273,7 +276,7 @@ def test_a_killed_browse_loses_no_tag_and_blocks_nothing(workspace, tmp_path):
         assert Path(samples["d_1"]["truth"]["mask_path"]).is_file()
         assert media(link, samples["d_1"]["truth"]["mask_path"]).status_code == 200
         assert "prediction" not in samples["d_1"]
-        assert list(saved_views(moved, link)) == ["rejected"]
+        assert list(saved_views(moved, link)) == ["suspect labels", "rejected"]
         tag(link, samples["d_1"])
         wait_until(lambda: events(moved, "d_1", "reopened"), 15)
         assert not events(moved, "d_1", MODEL_INFLUENCE)
