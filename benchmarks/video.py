@@ -52,10 +52,9 @@ def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
     run = workspace.train("wide", minutes=0.25, device="cpu")
 
     peer_s = wall_seconds(sys.executable, "-c", PEER_LOOP, video, run.folder, scratch / "peer")
-    for call in ("the first call, which converts", "a later call"):
-        lapdata_s = wall_seconds(
-            *(sys.executable, "-m", "lapdata", "predict", video),
-            *("--out", scratch / call, "--device", "cpu", "--workspace", workspace.root),
-        )
-        job = f"overlay and masks of 10 s at 1080p, {call}"
-        yield Ratio(job, "an OpenCV loop, writing MPEG-4 Part 2", peer_s, lapdata_s)
+    lapdata_s = wall_seconds(
+        *(sys.executable, "-m", "lapdata", "predict", video),
+        *("--out", scratch / "ours", "--device", "cpu", "--workspace", workspace.root),
+    )
+    job = "overlay and masks of 10 s at 1080p, converting the run to ONNX too"
+    yield Ratio(job, "an OpenCV loop, writing MPEG-4 Part 2", peer_s, lapdata_s)

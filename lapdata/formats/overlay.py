@@ -29,7 +29,7 @@ class Overlay:
         for item in foreground:
             self._colours[item.id] = ImageColor.getrgb(item.colour)
         self._em = max(_SMALLEST_FONT, min(height // _LINES_IN_HEIGHT, width // _LETTERS_IN_WIDTH))
-        self._outline = np.ones((2 + height // 540,) * 2, np.uint8)
+        self._outline = np.ones((3 + 2 * (height // 1000),) * 2, np.uint8)
         self._notice = self._label([(NOTICE, None)])
         self._held = self._label([(_HELD, None)])
         self._legend = self._label([(c.name[:_LONGEST_NAME], c.colour) for c in foreground])

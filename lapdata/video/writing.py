@@ -26,15 +26,12 @@ def write_video(path: Path, pictures: Iterable[Picture], frame_rate: float) -> N
 def write_timed_video(
     path: Path, frames: Iterable[tuple[float, Picture]], frame_rate: float
 ) -> None:
-    """As `write_video`, with each picture's seconds. `frame_rate` says how long the last lasts.
-
-    An odd side grows by a black line, since ordinary players need 4:2:0 and that has even sides.
-    """
+    """As `write_video`, with each picture's seconds. `frame_rate` says how long the last lasts."""
     remaining = iter(frames)
     first = next(remaining, None)
     if first is None:
         raise InputError(f"{path}: a video needs at least one picture")
-    height, width = (side + side % 2 for side in first[1].shape[:2])
+    height, width = first[1].shape[:2]
     path.parent.mkdir(parents=True, exist_ok=True)
     options = {"fflags": "+bitexact", "movflags": "+faststart"}
     with av.open(str(path.absolute()), "w", format="mp4", container_options=options) as container:
@@ -42,7 +39,9 @@ def write_timed_video(
         stream = container.add_stream("libx264", rate, {"crf": "18", "preset": "veryfast"})
         codec = stream.codec_context
         codec.width, codec.height = width, height
-        codec.pix_fmt, codec.time_base, stream.time_base = "yuv420p", _TICK, _TICK
+        # Players like 4:2:0 best, but it has no odd sizes.
+        codec.pix_fmt = "yuv444p" if width % 2 or height % 2 else "yuv420p"
+        codec.time_base = stream.time_base = _TICK
         codec.colorspace, codec.color_range = _BT709_MATRIX, ColorRange.MPEG
         codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
         reformatter, ticks = VideoReformatter(), -1
@@ -53,8 +52,6 @@ def write_timed_video(
                 container.mux(packet)
 
         for time_s, picture in chain([first], remaining):
-            if (odd := (picture.shape[0] % 2, picture.shape[1] % 2)) != (0, 0):
-                picture = np.pad(picture, ((0, odd[0]), (0, odd[1]), (0, 0)))
             frame = reformatter.reformat(
                 av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(picture), format="rgb24"),
                 width,

@@ -23,6 +23,8 @@ _TITLES = {
 _IN_PIXELS = ("hd95", "jitter")
 _STEADINESS = ("t_iou", "jitter")
 _NOTHING = "–"
+# An underscore within a word is no markup.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def _scores(summary: Summary, class_id: int | None) -> dict[str, Estimate]:
@@ -56,7 +58,7 @@ def _estimate(scores: Mapping[str, Estimate], metric: str, sign: str = "") -> st
 
 def _text(name: str) -> str:
     """A user's name, which Markdown must not read as markup."""
-    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(name.split()))
+    return _MARKUP.sub(r"\\\g<0>", " ".join(name.split()))
 
 
 def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

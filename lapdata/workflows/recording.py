@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from lapdata.domain.arrays import Mask, Picture
@@ -36,8 +37,15 @@ class Recording:
 
     def encode(self, shown: Iterable[tuple[float, Picture]], frame_rate: float) -> None:
         """Write the overlay, and then the list of the frames that were added meanwhile."""
-        write_timed_video(self._folder / OVERLAY, shown, frame_rate)
+        even = ((time_s, _with_even_sides(picture)) for time_s, picture in shown)
+        write_timed_video(self._folder / OVERLAY, even, frame_rate)
         (self._folder / FRAMES).write_bytes(encode_csv(_COLUMNS, sorted(self._rows)))
+
+
+def _with_even_sides(picture: Picture) -> Picture:
+    """Ordinary players need 4:2:0, which has no odd sizes."""
+    down, across = (side % 2 for side in picture.shape[:2])
+    return np.pad(picture, ((0, down), (0, across), (0, 0))) if down or across else picture
 
 
 def check_out(out: Path, source: Path) -> None:
