@@ -26,6 +26,7 @@ from lapdata.domain.review import State
 from lapdata.formats import nnunet
 from lapdata.formats.croissant import CROISSANT_FILE, encode_croissant
 from lapdata.formats.datasheet import DATASHEET_FILE, Facts, encode_datasheet
+from lapdata.store.centres import centre_numbers
 from lapdata.store.gate import NOT_HELD
 from lapdata.store.releases import MEMBER_COLUMNS, listed
 from lapdata.store.split_plan import read_plan
@@ -174,7 +175,7 @@ def _approved_members(
         people = connection.execute(select(patients).order_by(patients.c.id)).all()
         rows = connection.execute(query).all()
     centres = {row.centre_key: row.centre for row in people if row.centre_key}
-    numbers = {key: number for number, key in enumerate(centres, 1)}
+    numbers = centre_numbers(people)
     placed = {
         row.id: (
             row.pseudonym,
