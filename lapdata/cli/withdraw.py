@@ -72,7 +72,7 @@ def _show(patient: "Holdings", *, erased: bool) -> None:
         )
     if patient.linked:
         warn(
-            f"These patients share footage with them, and keep theirs: {', '.join(patient.linked)}. "
+            f"These share footage with them, and keep theirs: {', '.join(patient.linked)}. "
             "Withdraw any who is the same person."
         )
     say("lapdata cannot erase:")

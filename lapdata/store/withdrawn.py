@@ -38,7 +38,8 @@ def name_in_centre(salt: str, name: str, centre: str | None) -> str:
 
 def read_salt(connection: Connection) -> str | None:
     """All withdrawals of a workspace share one."""
-    return connection.scalar(select(withdrawals.c.salt).limit(1))
+    salt: str | None = connection.scalar(select(withdrawals.c.salt).limit(1))
+    return salt
 
 
 def withdrawal_of(connection: Connection, keys: Iterable[str]) -> int | None:

@@ -87,7 +87,7 @@ def _summary(withdrawal: AnyRow) -> Holdings | None:
 
 
 def _find(connection: Connection, typed: str, centre: str | None) -> PatientRows | AnyRow:
-    """The patient, or else their withdrawal. A rerun must never fall on somebody of the same name."""
+    """The patient, or else their withdrawal. A rerun must never fall on a namesake."""
     pseudonym, salt = typed.strip().lower(), read_salt(connection)
     named = (patients.c.name_key == name_key(typed)) | (patients.c.pseudonym == pseudonym)
     query = select(patients).where(named)

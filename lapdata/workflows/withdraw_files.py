@@ -11,17 +11,19 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from lapdata.store.cache import CACHE_FOLDER
+from lapdata.formats.report_page import REPORT_PAGE
+from lapdata.store.cache import CACHE_FOLDER, erase_cached
 from lapdata.store.store import Store
 from lapdata.store.tables import frames
 from lapdata.store.withdrawn import Withdrawn
 from lapdata.system.durable import sync_folder
 from lapdata.workflows.blackouts import PREVIEW_PAGE
+from lapdata.workflows.evaluation_record import record_files
 from lapdata.workflows.held import HELD_PAGE
 from lapdata.workflows.segments import SEGMENTS_PAGE
 from lapdata.workflows.select import SHEET_FILE
 
-PAGES = (HELD_PAGE, PREVIEW_PAGE, SEGMENTS_PAGE, SHEET_FILE, "report.html")
+PAGES = (HELD_PAGE, PREVIEW_PAGE, SEGMENTS_PAGE, SHEET_FILE, REPORT_PAGE)
 """They show or name frames of any patient, and their commands write them again."""
 
 _PARTIAL = re.compile(r"\.[0-9a-f]{12}\.partial")
@@ -29,11 +31,10 @@ _PICTURE = re.compile(
     r"frames/([0-9a-f]{16}/[0-9a-f]{16}|stills/[0-9a-f]{2}/[0-9a-f]{32}"
     r"|blacked-out/[0-9a-f]{2}/[0-9a-f]{16}-[0-9a-f]{16})\.\w+"
 )
-_CACHED = re.compile(r"([0-9a-f]{64})\.safetensors")
 _NAMED_BY_FRAME = ("masks", CACHE_FOLDER, "fiftyone/maps", "label-studio/media")
 _HANDED_OUT = ("packs", "exports")
 _LISTS = (".csv", ".json", ".txt", "")
-_A_FRAME = re.compile(r"[0-9a-f]{16}")
+_AN_ID = re.compile(r"[0-9a-f]{16}")
 
 
 def erase_files(store: Store, withdrawn: Withdrawn) -> None:
@@ -48,14 +49,16 @@ def erase_files(store: Store, withdrawn: Withdrawn) -> None:
                 checksums.update(row[2:])
         pictures = _files(root / "frames")
         _delete([f for f in pictures if _is_spare(f.relative_to(root).as_posix(), images)])
-    cached = ((file, _CACHED.fullmatch(file.name)) for file in _files(root / CACHE_FOLDER))
-    _delete([file for file, found in cached if found and found[1] not in checksums])
-    for folder in _NAMED_BY_FRAME:
-        files = _files(root / folder)
-        _delete([f for f in files if _is_partial(f) or _is_named(f, root, withdrawn)])
-    for folder_of_one in (*root.glob("frames/*/"), *root.glob("fiftyone/maps/*/*/")):
-        if _A_FRAME.fullmatch(folder_of_one.name) and not any(folder_of_one.iterdir()):
-            folder_of_one.rmdir()
+    entries = (root / CACHE_FOLDER).glob("*/*/*.safetensors")
+    erase_cached(root, {file.stem for file in entries} - checksums)
+    for video_folder in root.glob("frames/*/"):
+        if _AN_ID.fullmatch(video_folder.name) and not any(video_folder.iterdir()):
+            video_folder.rmdir()
+    for name in _NAMED_BY_FRAME:
+        inside = (root / name).rglob("*")
+        _delete([path for path in inside if _is_partial(path) or withdrawn.named_in(path.name)])
+    records = (*record_files(store), *root.glob("runs/*/.*.partial"))
+    _delete([file for file in records if _names_any(file, withdrawn)])
     strays = _files(root / "label-studio" / "strays")
     _delete([f for f in strays if _is_partial(f) or withdrawn.named_in(f.read_bytes())])
     _delete([f for f in root.iterdir() if f.name in PAGES or _is_partial(f)])
@@ -68,16 +71,15 @@ def _take_out_of(folder: Path, withdrawn: Withdrawn) -> None:
     """The rest of a pack or an export stays, as somebody's work may be in it."""
     if folder.name.endswith(".lapdata-partial"):
         return shutil.rmtree(folder)
-    files = list(_files(folder))
-    if theirs := [file for file in files if withdrawn.named_in(file.name)]:
-        lists = (f for f in files if f.suffix in _LISTS and not _A_FRAME.search(f.name))
+    if theirs := [path for path in folder.rglob("*") if withdrawn.named_in(path.name)]:
+        lists = (f for f in _files(folder) if f.suffix in _LISTS and not _AN_ID.search(f.name))
         # The lists first: once the frames are gone, a rerun would not look at them.
-        _delete([file for file in lists if _lists_any(file, withdrawn)])
+        _delete([file for file in lists if _names_any(file, withdrawn)])
         _delete(theirs)
     return None
 
 
-def _lists_any(file: Path, withdrawn: Withdrawn) -> bool:
+def _names_any(file: Path, withdrawn: Withdrawn) -> bool:
     with file.open("rb") as content:
         tail = b""
         while piece := content.read(2**24):
@@ -95,16 +97,15 @@ def _is_partial(file: Path) -> bool:
     return bool(_PARTIAL.fullmatch(file.name))
 
 
-def _is_named(file: Path, root: Path, withdrawn: Withdrawn) -> bool:
-    return withdrawn.named_in(file.relative_to(root).as_posix())
-
-
 def _files(folder: Path) -> Iterator[Path]:
     return (file for file in folder.rglob("*") if not file.is_dir())
 
 
-def _delete(files: list[Path]) -> None:
-    for file in files:
-        file.unlink(missing_ok=True)
-    for folder in {file.parent for file in files}:
+def _delete(paths: list[Path]) -> None:
+    for path in paths:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+    for folder in filter(Path.exists, {path.parent for path in paths}):
         sync_folder(folder)

@@ -82,7 +82,7 @@ class PatientRows:
         execute = self._connection.execute
         rows = list(execute(select(patients).where(patients.c.id == patient_id)))
         bare = select(patients).where(~exists().where(frames.c.patient_id == patients.c.id))
-        for row in rows:
+        for row in rows:  # It grows, as a name can be corrected twice.
             rows += [
                 r for r in execute(bare.where(patients.c.renamed_to == row.id)) if r not in rows
             ]
