@@ -30,7 +30,7 @@ def on_device(network: Network, device: torch.device) -> Network:
     # The layout is for 2D convolutions. Torch refuses it for a 3D one's weights.
     for module in network.to(device).modules():
         if isinstance(module, nn.Conv2d):
-            module.to(memory_format=layout)  # type: ignore[call-overload]
+            module.to(memory_format=layout)
     return network
 
 

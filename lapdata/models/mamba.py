@@ -1,7 +1,7 @@
 """Vivim's Mamba layer. Clips are (batch, frames, rows, columns, channels) throughout."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import torch
@@ -60,11 +60,10 @@ class Mixer(nn.Module):
 
     def _scanned(self, scan: str, values: Tensor) -> Tensor:
         """Of (batch, frames, positions, channels), in that order again."""
-        branch = self.branches[scan]
+        branch: Callable[[Tensor], Tensor] = self.branches[scan]
         if scan == "S":
             by_position = values.transpose(1, 2)
-            result: Tensor = branch(by_position.flatten(1, 2)).view(by_position.shape)
-            return result.transpose(1, 2)
+            return branch(by_position.flatten(1, 2)).view(by_position.shape).transpose(1, 2)
         tokens = values.flatten(1, 2)
         result = branch(tokens) if scan == "Tf" else branch(tokens.flip(1)).flip(1)
         return result.view(values.shape)
@@ -116,9 +115,9 @@ class MambaLayer(nn.Module):
         self.feed_out = _linear(4 * channels, channels, bias=True)
 
     def forward(self, clips: Tensor) -> Tensor:
-        clips = clips + self.mixer(self.mixer_norm(clips))
-        fed: Tensor = self.feed_out(self.feed(clips))
-        return clips + fed
+        mixed = clips + self.mixer(self.mixer_norm(clips))
+        fed: Tensor = mixed + self.feed_out(self.feed(mixed))
+        return fed
 
     def start_as_identity(self) -> None:
         """So that pretrained layers after this one first get what they were trained on."""

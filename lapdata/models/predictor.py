@@ -188,7 +188,7 @@ class Predictor:
         if (frames := self.clip_frames) == 1:
             return self._forward(pictures)
         wanted = [i * frames + at for i, one in enumerate(batch) for at in one.outputs.values()]
-        clips = network_input(pictures, self.device).unflatten(0, (-1, frames))
+        clips = torch.unflatten(network_input(pictures, self.device), 0, (-1, frames))
         return merged(self._run(clips, torch.tensor(wanted, device=self.device)), self.merge)
 
     def as_onnx(self) -> bytes:

@@ -86,7 +86,7 @@ def as_batch(
     for row, example in zip(unknown, examples, strict=True):
         row[list(foreground - merge.looked_for(example.looked_for))] = True
     pictures = network_input(np.stack([sample[0] for sample in samples]), device)
-    return pictures if frames == 1 else pictures.unflatten(0, (-1, frames)), Truth(
+    return pictures if frames == 1 else torch.unflatten(pictures, 0, (-1, frames)), Truth(
         torch.from_numpy(np.stack(masks)).to(device).long(),
         torch.from_numpy(unknown).to(device),
         None if frames == 1 else torch.tensor(places, device=device),

@@ -69,7 +69,8 @@ class SegformerStages(nn.Module):
         file = pretrained_file(self._repository, weights)
         wrong = f"{file}: does not hold the weights of {self._name}"
         try:
-            loaded, report = SegformerModel.from_pretrained(
+            load: Any = SegformerModel.from_pretrained
+            loaded, report = load(
                 None, config=self._config, state_dict=load_file(file), output_loading_info=True
             )
         except (SafetensorError, RuntimeError) as error:

@@ -3,9 +3,9 @@
 models/vivim.md says which parts are the papers' and which fill their gaps.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import torch
 from pydantic import Field, model_validator
@@ -61,9 +61,10 @@ class Decoder(nn.Module):
     def forward(self, stages: Sequence[Tensor]) -> Tensor:
         # Widening, resizing and fusing are all linear, so the two maps can be made one, first.
         slices = self.fuse.weight.chunk(len(stages), 1)[::-1]
+        widening = cast(Iterable[nn.Linear], self.widen)
         finest, *coarser = (
             F.conv2d(maps, (fuse @ widen.weight)[..., None, None], fuse @ widen.bias)
-            for maps, widen, fuse in zip(stages, self.widen, slices, strict=True)
+            for maps, widen, fuse in zip(stages, widening, slices, strict=True)
         )
         logits: Tensor = self.classes(sum((resized(maps, finest) for maps in coarser), finest))
         return logits
@@ -91,7 +92,7 @@ class Vivim(ClipSegmenter):
 
     def maps(self, pictures: Tensor, frames: int, wanted: Tensor) -> Tensor:
         def over_time(stage: int, maps: Tensor) -> Tensor:
-            clips = maps.permute(0, 2, 3, 1).unflatten(0, (-1, frames)).contiguous()
+            clips = torch.unflatten(maps.permute(0, 2, 3, 1), 0, (-1, frames)).contiguous()
             mixed: Tensor = self.mamba[stage](clips)
             return mixed.flatten(0, 1).permute(0, 3, 1, 2)
 

@@ -76,7 +76,7 @@ class Vivit(ClipSegmenter):
         encoder.load_pretrained(weights)
         theirs = encoder.vit.state_dict()
         first, grid = theirs["pos_embed"][:, :1], theirs["pos_embed"][:, 1:].mT
-        grid = grid.unflatten(2, (round(grid.shape[2] ** 0.5), -1))
+        grid = torch.unflatten(grid, 2, (round(grid.shape[2] ** 0.5), -1))
         grid = F.interpolate(grid, self._patches, mode="bicubic", antialias=True).flatten(2).mT
         ours = {
             "embeddings.cls_token": theirs["cls_token"],

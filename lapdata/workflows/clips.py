@@ -41,7 +41,7 @@ def find_clips(
     A clip never crosses a video, a patient, a held frame or a gap: its last frame on that side
     repeats. With no `spacing_s`, every clip is one frame repeated.
     """
-    wanted, clips = set(frame_ids), {}
+    wanted, clips = set(frame_ids), dict[str, Clip]()
     for stretch in _stretches(store, wanted):
         times = [row.time_s for row in stretch]
         places = {

@@ -23,6 +23,7 @@ from lapdata.system.parallel import in_threads
 from lapdata.workflows.browse_relabel import MODEL_INFLUENCE
 from lapdata.workflows.evaluate_folder import MaskFolder
 from lapdata.workflows.evaluation import Evaluation, Speed
+from lapdata.workflows.evaluation_record import Recorder
 from lapdata.workflows.examples import approved_examples
 from lapdata.workflows.judging import Judge, Judged, Totals
 from lapdata.workflows.predict_frames import predict_frames
@@ -95,12 +96,13 @@ def evaluate(
         problems += source.strays
         judge, examples = source.as_exported(judge, examples, notes)
         outcomes = source.judged(judge, examples, notes)
-    totals = Totals(judge, examples)
+    totals, recorder = Totals(judge, examples), Recorder()
     for done, outcome in enumerate(outcomes, 1):
         if isinstance(outcome, Problem):
             problems.append(outcome)
         else:
             totals.add(outcome)
+            recorder.add(outcome)
         progress("Scoring", done, len(examples))
     relabelled = note_relabelled(store, [example for example, _ in totals.frames], notes)
 
@@ -132,6 +134,7 @@ def evaluate(
         problems=problems,
         notes=notes,
     )
+    recorder.keep(store, result, judge.merge)
     if csv is not None:
         result.write_csv(Path(csv))
     if out is not None:
