@@ -63,7 +63,7 @@ class Vivit(ClipSegmenter):
 
     def maps(self, pictures: Tensor, frames: int, wanted: Tensor) -> Tensor:
         square = F.interpolate(pictures, PATCH * self._patches, mode="bilinear", antialias=True)
-        tokens = self.backbone(square.unflatten(0, (-1, frames))).last_hidden_state[:, 1:]
+        tokens = self.backbone(torch.unflatten(square, 0, (-1, frames))).last_hidden_state[:, 1:]
         patches = tokens.reshape(-1, self._patches, self._patches, CHANNELS)[wanted]
         logits = self.decoder(patches.permute(0, 3, 1, 2))
         return F.interpolate(
