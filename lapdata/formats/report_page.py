@@ -3,9 +3,14 @@
 import math
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lapdata.domain.segments import clock
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 REPORT_PAGE = "report.html"
 
@@ -14,17 +19,21 @@ _UNDEFINED = "–"
 
 def encode_report(facts: object, overlays: Mapping[str, Sequence[bytes]]) -> bytes:
     """`facts` are `workflows.report.Facts`, and `overlays` each example frame's JPEGs."""
+    page = _template().render(facts=facts, overlays=overlays)
+    return "\n".join(filter(str.strip, page.split("\n"))).encode()
+
+
+@cache
+def _template() -> "Template":
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("report_templates")),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     environment.filters.update(n=_number, percent=_percent, of=_counted, clock=clock, jpeg=_jpeg)
-    return environment.get_template("page.html").render(facts=facts, overlays=overlays).encode()
+    return environment.get_template("page.html")
 
 
 def _number(value: float | None, digits: int = 0) -> str:
@@ -34,7 +43,9 @@ def _number(value: float | None, digits: int = 0) -> str:
 def _percent(share: float | None) -> str:
     if share is None:
         return _UNDEFINED
-    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+    if 0 < share < 0.01:  # A thin duct covers a few hundredths of a percent.
+        return f"{share:.{-1 - math.floor(math.log10(share))}%}"
+    return f"{share:.1%}"
 
 
 def _counted(number: int, noun: str) -> str:

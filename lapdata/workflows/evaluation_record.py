@@ -11,17 +11,17 @@ from pathlib import Path
 from statistics import fmean, median_low
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from lapdata.domain.merging import Merge
 from lapdata.formats.masks import encode_mask
 from lapdata.metrics.frames import Conventions
 from lapdata.metrics.summary import Summary
 from lapdata.store.store import Store, now
-from lapdata.store.tables import frames, patients
+from lapdata.store.tables import frames, patients, revisions
 from lapdata.system.durable import write_whole
 from lapdata.workflows.evaluation import Evaluation
-from lapdata.workflows.examples import approved_frames
+from lapdata.workflows.examples import IS_USABLE
 from lapdata.workflows.judging import Judged
 
 _OF_PREDICTIONS = ".predictions"  # No run's name starts with a dot.
@@ -116,7 +116,8 @@ def _hundredth(dice: float) -> int:
 
 
 def approved_revisions(connection: Connection, side: str) -> dict[str, int]:
-    query = approved_frames().with_only_columns(*frames.c["id", "revision_id"]).order_by(None)
+    query = select(*frames.c["id", "revision_id"]).join_from(frames, patients)
+    query = query.join(revisions, revisions.c.id == frames.c.revision_id).where(IS_USABLE)
     return {row[0]: row[1] for row in connection.execute(query.where(patients.c.side == side))}
 
 
