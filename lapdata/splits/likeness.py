@@ -92,7 +92,7 @@ def _without_bars(picture: Picture, size: tuple[int, int]) -> Picture:
     while picture.shape[0] >= 4 * size[1] and picture.shape[1] >= 4 * size[0]:
         picture = _halved(picture)
     lit = cv2.blur(cv2.max(*cv2.split(picture)[:2]), (3, 3)) > _BAR_LEVEL
-    rows, columns = (_inside_bars(lit.any(axis=axis)) for axis in (1, 0))
+    rows, columns = (_inside_bars(np.asarray(lit.any(axis=axis))) for axis in (1, 0))
     return np.asarray(cv2.resize(picture[rows, columns], size, interpolation=cv2.INTER_AREA))
 
 

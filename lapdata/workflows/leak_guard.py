@@ -89,7 +89,7 @@ def _read_looks(connection: Connection) -> _Looks:
     ids, facts, joined, new = [], array("q"), bytearray(), defaultdict(list)
     for row, following in pairwise(chain(rows, [None])):
         assert row is not None
-        frame, patient, look, is_new, of_video, informative, frozen = row
+        frame, patient, look, is_new, of_video, informative, frozen = tuple(row)
         if is_new:
             new[patient].append(frame)
         # A recorder's title card stands still, and is the same for every patient.
