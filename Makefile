@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 
 .PHONY: demo test test-fast lint benchmarks
 
@@ -8,10 +9,10 @@ demo: $(VENV)/installed
 	$(BIN)/lapdata demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-fast: $(VENV)/installed-dev
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -78,6 +78,14 @@ def cli(capsys, monkeypatch, tmp_path):
     return run
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a server, or a file's fixtures, run in one process."""
+    for item in items:
+        group = "label_studio" if item.path.parent.name == "label_studio" else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """With LAPDATA_NO_SKIPS set, only the GPU's tests may skip."""

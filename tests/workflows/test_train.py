@@ -32,6 +32,7 @@ def weights(result):
 
 
 def test_it_fits_train_scores_val_and_never_reads_test(workspace):
+    workspace.split(fix=True)  # The leak guard does read test frames.
     frames = workspace.frames()
     for frame in frames:
         if frame.split == "test":
