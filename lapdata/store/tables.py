@@ -302,6 +302,7 @@ label_studio_tasks = Table(
     _required("sent_at", Text),
     _required("data_digest", Text),
     _required("vocabulary", Text),  # A digest of the classes and tags that it offers.
+    _required("findings", JSON, default=[]),  # The automatic checks that it shows.
     Column("proposal_id", ForeignKey("proposals.id")),
     _required("url", Text),  # Of its picture.
     _required("pictures", JSON),  # The ids of its frame and of those shown beside it.
@@ -362,6 +363,7 @@ runs = Table(
     _required("created_at", Text),
     Column("finished_at", Text),
     Column("withdrawn_at", Text),  # When a patient whom it, or a run before it, used was erased.
+    Column("checksums", JSON),  # Of its card and weights, once it is finished.
 )
 
 run_patients = Table(
@@ -436,3 +438,6 @@ withdrawn_hashes = Table(
     _key("hash", Text),
     _required("withdrawal_id", ForeignKey("withdrawals.id")),
 )
+
+# Folders that `backup` has written to. A withdrawal names them, and a repair reads them.
+backups = Table("backups", metadata, _key("folder", Text))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import lapdata.workflows.agreement
     import lapdata.workflows.answers
     import lapdata.workflows.assigning
+    import lapdata.workflows.backup
     import lapdata.workflows.blackouts
     import lapdata.workflows.browse
     import lapdata.workflows.classes
@@ -48,7 +49,9 @@ if TYPE_CHECKING:
     import lapdata.workflows.sync
     import lapdata.workflows.team
     import lapdata.workflows.train
+    import lapdata.workflows.unlinking
     import lapdata.workflows.verdicts
+    import lapdata.workflows.verify
     import lapdata.workflows.withdraw
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -158,3 +161,6 @@ class Workspace(Store):
     predict_live = _late(lambda: lapdata.workflows.predict_live.predict_live)
     withdraw = _late(lambda: lapdata.workflows.withdraw.withdraw)
     report = _late(lambda: lapdata.workflows.report.report)
+    unlink = _late(lambda: lapdata.workflows.unlinking.unlink)
+    verify = _late(lambda: lapdata.workflows.verify.verify)
+    backup = _late(lambda: lapdata.workflows.backup.backup)

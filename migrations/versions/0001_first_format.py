@@ -9,6 +9,11 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "backups",
+        sa.Column("folder", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("folder", name="pk_backups"),
+    )
+    op.create_table(
         "classes",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
@@ -67,6 +72,7 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Text(), nullable=False),
         sa.Column("finished_at", sa.Text(), nullable=True),
         sa.Column("withdrawn_at", sa.Text(), nullable=True),
+        sa.Column("checksums", sa.JSON(), nullable=True),
         sa.ForeignKeyConstraint(["parent_id"], ["runs.id"], name="fk_runs_parent_id"),
         sa.PrimaryKeyConstraint("id", name="pk_runs"),
         sa.UniqueConstraint("name", name="uq_runs_name"),
@@ -322,6 +328,7 @@ def upgrade() -> None:
         sa.Column("sent_at", sa.Text(), nullable=False),
         sa.Column("data_digest", sa.Text(), nullable=False),
         sa.Column("vocabulary", sa.Text(), nullable=False),
+        sa.Column("findings", sa.JSON(), nullable=False),
         sa.Column("proposal_id", sa.Integer(), nullable=True),
         sa.Column("url", sa.Text(), nullable=False),
         sa.Column("pictures", sa.JSON(), nullable=False),
