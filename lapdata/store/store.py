@@ -9,16 +9,10 @@ from typing import Self
 from sqlalchemy import Connection, insert, select
 
 from lapdata.domain.classes import ClassSet, LabelClass
-from lapdata.domain.errors import LapdataError, UsageError
+from lapdata.domain.errors import UsageError
 from lapdata.domain.review import Protocol
 from lapdata.store import tables
-from lapdata.store.database import (
-    FORMAT_VERSION,
-    format_version,
-    migrating,
-    open_engine,
-    transaction,
-)
+from lapdata.store.database import bring_up_to_date, migrating, open_engine, transaction
 from lapdata.store.protocols import read_protocol
 from lapdata.store.settings import NEW_SETTINGS, SETTINGS_FILE, read_settings
 from lapdata.system.durable import sync_folder, write_whole
@@ -46,18 +40,10 @@ class Store:
 
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
-        self.settings = read_settings(self.root)
         self._database = self.root / DATABASE_FILE
-        if not self._database.is_file():
-            raise LapdataError(f"{self._database} is missing; restore it from a backup")
+        bring_up_to_date(self._database)  # First, as a newer lapdata may have settings of its own.
+        self.settings = read_settings(self.root)
         self._engine = open_engine(self._database, screen=self.settings.screen)
-        with self.reading() as connection:
-            version = format_version(connection)
-        if version != FORMAT_VERSION:
-            raise LapdataError(
-                f"{self._database} has format {version}, and this lapdata reads {FORMAT_VERSION}; "
-                "upgrade lapdata"
-            )
 
     @classmethod
     def open(cls, folder: Path | str | None = None) -> Self:

@@ -58,14 +58,19 @@ def _renew(store: Store, rows: Sequence[AnyRow]) -> None:
             (store.root / row.image).unlink(missing_ok=True)
 
 
+def blacked_out(original: Path, regions: str) -> bytes:
+    """The content of a picture's copy."""
+    with naming(original):
+        picture = black_out(read_picture(original), parse_regions(regions))
+    colours = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(original.suffix, colours, _ENCODING[original.suffix])[1].tobytes()
+
+
 def _picture_for(root: Path, row: AnyRow) -> dict[str, Any]:
     image, checksum = row.original_image, row.original_sha256
     if row.regions:
         original = root / image
-        with naming(original):
-            picture = black_out(read_picture(original), parse_regions(row.regions))
-        colours = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
-        content = cv2.imencode(original.suffix, colours, _ENCODING[original.suffix])[1].tobytes()
+        content = blacked_out(original, row.regions)
         checksum = hashlib.sha256(content).hexdigest()
         image = f"{COPIES_FOLDER}/{row.id[:2]}/{row.id}-{checksum[:16]}{original.suffix}"
         write_whole(root / image, content)

@@ -1,7 +1,6 @@
 """Approved frames: the only ones that training, scores and exports may use."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Select, exists, select
@@ -69,7 +68,7 @@ def examples_of(
             patient=row.pseudonym,
             split=row.side,
             image=store.root / row.image,
-            mask=_mask_path(store, row),
+            mask=store.root / mask_name(row.id, row.digest),
             width=row.width,
             height=row.height,
             looked_for=frozenset(row.looked_for),
@@ -90,8 +89,9 @@ def examples_of(
     return examples
 
 
-def _mask_path(store: Store, row: AnyRow) -> Path:
-    return store.root / "masks" / str(row.id[:2]) / f"{row.id}-{row.digest[:16]}.png"
+def mask_name(frame_id: str, digest: str) -> str:
+    """The path, from the workspace, of the mask of a frame's revision."""
+    return f"masks/{frame_id[:2]}/{frame_id}-{digest[:16]}.png"
 
 
 def _paint(store: Store, examples: Sequence[Example]) -> None:

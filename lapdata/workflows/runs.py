@@ -12,6 +12,7 @@ from sqlalchemy import insert, literal, select, update
 from lapdata.domain.errors import UsageError, did_you_mean
 from lapdata.domain.examples import Example
 from lapdata.store.gate import PASSES_GATE
+from lapdata.store.recorded import checksum_of
 from lapdata.store.reviews import TIME_ORDER, among
 from lapdata.store.store import Store, now
 from lapdata.store.tables import (
@@ -28,6 +29,9 @@ from lapdata.workflows.links import linked_groups
 from lapdata.workflows.screening import admit_where
 
 Use = Literal["fitted", "tuned"]
+
+COMPARED = "compared"
+"""An empty file in the folder of a run that `compare` trained."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +61,7 @@ def list_runs(store: Store) -> list[Run]:
 
 
 def find_run(store: Store, name: str | None) -> Run:
-    """The finished run with this name, or else the latest."""
+    """The finished run with this name, or else the latest, passing over a comparison's runs."""
     known = list_runs(store)
     fitting = [run for run in known if run.name == name or (name is None and run.finished)]
     if not fitting and name is not None and known:
@@ -66,6 +70,14 @@ def find_run(store: Store, name: str | None) -> Run:
         raise UsageError("there is no finished run yet; make one with `lapdata train`")
     if not fitting[-1].finished:
         raise UsageError(f'run "{name}" is not finished; `lapdata train --name {name}` resumes it')
+    if name is None:
+        own = [run for run in fitting if not (run.folder / COMPARED).exists()]
+        fitting = own or fitting
+        if not own:
+            logging.getLogger("lapdata").warning(
+                'warning: using "%s", the last run of a comparison; choose one with --run',
+                fitting[-1].name,
+            )
     fitting[-1].warn_if_withdrawn()
     return fitting[-1]
 
@@ -101,9 +113,13 @@ def begin_run(
 
 
 def finish_run(store: Store, run: Run) -> None:
-    """Call this once the run's files are durable."""
+    """Call this once the run's files are durable. Its card and weights are then final."""
+    from lapdata.models.run_files import CARD, WEIGHTS
+
+    checksums = {name: checksum_of(run.folder / name) for name in (CARD, WEIGHTS)}
     with store.writing() as connection:
-        connection.execute(update(runs).where(runs.c.id == run.id), {"finished_at": now()})
+        finished = {"finished_at": now(), "checksums": checksums}
+        connection.execute(update(runs).where(runs.c.id == run.id), finished)
 
 
 def run_examples(store: Store, run: Run, use: Use) -> list[Example]:
