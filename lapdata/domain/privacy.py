@@ -11,6 +11,8 @@ from lapdata.domain.errors import UsageError
 
 MARGIN_S = 2.5
 """Frames this near to one that is outside the body are held with it."""
+LONGEST_MARGIN_S = 15.0
+"""Where frames are sparser than that, the one before and the one after are, if within this."""
 
 
 class Sight(StrEnum):

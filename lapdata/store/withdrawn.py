@@ -1,7 +1,7 @@
 """Knowing a withdrawn patient's footage, ids and names again, from hashes alone."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from functools import lru_cache
 from hashlib import scrypt, sha256
 
@@ -77,6 +77,11 @@ class Withdrawn:
     def refuse_footage(self, key: str) -> None:
         """By a checksum, or by a name that lapdata gave to the file."""
         if self.named_in(key):
+            raise InputError(_REFUSAL)
+
+    def refuse_frames(self, checksums: Set[str]) -> None:
+        """A copy with other tags gives the same pictures. A few may be a recorder's title card."""
+        if 4 * sum(checksum in self for checksum in checksums) > len(checksums):
             raise InputError(_REFUSAL)
 
     def refuse_patient(self, placement: Placement) -> None:

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
+from sqlalchemy import ColumnElement, Connection, delete, func, select
 
 from lapdata.domain.errors import UsageError, did_you_mean
 from lapdata.domain.patients import name_key
-from lapdata.domain.privacy import Region, parse_regions, regions_text
+from lapdata.domain.privacy import Region, parse_regions
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.gate_pages import encode_ruled
+from lapdata.formats.report_page import REPORT_PAGE
+from lapdata.store.blackouts import add_regions
 from lapdata.store.gate import NOT_HELD
 from lapdata.store.reviews import among
 from lapdata.store.store import Store
@@ -22,6 +24,9 @@ from lapdata.workflows.segments import SEGMENTS_PAGE, find_videos
 from lapdata.workflows.select import SHEET_FILE
 
 PREVIEW_PAGE = "blackout.html"
+WITH_THUMBNAILS = (SEGMENTS_PAGE, SHEET_FILE, REPORT_PAGE, "leaks.jpg")
+"""Files in the workspace that hold small copies of frames. Their commands write them again."""
+
 _PREVIEWED = 6
 
 
@@ -67,17 +72,13 @@ def blackout(
         raise UsageError("name either a video or, with --centre, a centre")
     with store.writing() as connection:
         column, key, covered = _target(connection, video, centre)
-        theirs = blackouts.c[column] == key
-        old = "" if clear else connection.scalar(select(blackouts.c.regions).where(theirs)) or ""
+        if clear:
+            connection.execute(delete(blackouts).where(blackouts.c[column] == key))
         if new:
-            # Before the commit, so that no kill leaves these thumbnails behind.
-            for name in (SEGMENTS_PAGE, SHEET_FILE):
+            add_regions(connection, column, key, new)
+            # Before the commit, so that no kill leaves these behind.
+            for name in WITH_THUMBNAILS:
                 (store.root / name).unlink(missing_ok=True)
-        if new or clear:
-            connection.execute(delete(blackouts).where(theirs))
-        if new:
-            regions = regions_text([*parse_regions(old), *new])
-            connection.execute(insert(blackouts), {column: key, "regions": regions})
     releases, packs = _written_earlier(store, covered) if new else ([], [])
     try:
         return BlackoutResult(_listed(store), _preview(store, covered, progress), releases, packs)

@@ -15,7 +15,7 @@ from lapdata.store.intake_lock import brings_pictures
 from lapdata.store.store import Store
 from lapdata.store.withdrawn import Withdrawn
 from lapdata.video.probe import VIDEO_SUFFIXES
-from lapdata.workflows.export import is_export
+from lapdata.workflows.export_folder import release_in
 from lapdata.workflows.ingest_stills import ingest_stills
 from lapdata.workflows.ingest_videos import VideoBatch
 from lapdata.workflows.intake import Intake, SourceFile, require_text
@@ -27,7 +27,11 @@ from lapdata.workflows.stills import require_room
 
 Paths = Path | str | Sequence[Path | str]
 
-_OWN_FOLDERS = ("frames", "masks", "cache", "runs", "packs", "exports", "label-studio", "fiftyone")
+# What lapdata writes into a workspace. As a frame, a sheet would show patients under another's id.
+_OWN = (
+    *("frames", "masks", "cache", "runs", "packs", "exports", "label-studio", "fiftyone"),
+    *("simulation", "selection.jpg", "leaks.jpg"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +143,7 @@ def _find(store: Store, given: Path, intake: Intake) -> Iterator[tuple[Path, Pat
     def unreadable(error: OSError) -> None:
         intake.problems.append(Problem(str(error.filename), f"cannot be read: {error.strerror}"))
 
-    seen = {store.root / name for name in _OWN_FOLDERS} - {path.resolve()}
+    seen = {store.root / name for name in _OWN} - {path.resolve()}
     found = False
     for folder, subfolders, names in os.walk(path, onerror=unreadable, followlinks=True):
         here = Path(folder).resolve()
@@ -148,7 +152,7 @@ def _find(store: Store, given: Path, intake: Intake) -> Iterator[tuple[Path, Pat
             continue
         seen.add(here)
         # Taken for a patient, it would link everybody whose frames it holds.
-        if Path(folder) != path and (is_export(store, here) or is_pack(here)):
+        if Path(folder) != path and (release_in(store, here) or is_pack(here)):
             intake.notes.append(f"{folder}: passed over, as lapdata wrote it")
             subfolders.clear()
             continue
@@ -157,6 +161,8 @@ def _find(store: Store, given: Path, intake: Intake) -> Iterator[tuple[Path, Pat
             if not (_is_still(file) or file.suffix.lower() in VIDEO_SUFFIXES):
                 if here != store.root:
                     intake.notes.append(f"{file}: passed over, as it is no video or picture")
+            elif here == store.root and file.name in _OWN:
+                continue
             elif file.is_file():
                 found = True
                 yield file, path

@@ -160,6 +160,8 @@ class VideoBatch:
             if not images:
                 raise InputError("has no frame within its segments")
             known = connection.execute(select(videos).where(videos.c.id == video.key)).first()
+            if known is None:
+                self._withdrawn.refuse_frames({frame.sha256 for frame in sampled.frames})
             owner_id = self._owner(connection, video, known)
             this_time = (request.fps, request.exact, request.segments)
             sampling = {"samplings": [*(known.samplings if known else ()), this_time]}

@@ -102,6 +102,13 @@ def keeping_links(connection: Connection) -> Iterator[None]:
             link_patients(connection, *link)
 
 
+def continuing_videos(connection: Connection) -> Iterator[tuple[AnyRow, AnyRow, str]]:
+    """Rows of `videos` that are parts of one recording: the earlier, the later, and why."""
+    by_key = {row.id: row for row in connection.execute(select(videos).order_by(videos.c.id))}
+    for first, second, reason in find_continuations([_recording(v) for v in by_key.values()]):
+        yield by_key[first], by_key[second], reason
+
+
 def _recording(video: AnyRow) -> Recording:
     recorded_at = datetime.fromisoformat(video.recorded_at) if video.recorded_at else None
     path, prints = PurePath(video.path), (video.first_print, video.last_print)

@@ -12,6 +12,7 @@ from sqlalchemy.dialects.sqlite import insert
 from lapdata.domain.errors import InputError, UsageError
 from lapdata.domain.patients import USABLE_SIDES, Placement, Side, name_key
 from lapdata.store import tables
+from lapdata.store.blackouts import keep_regions
 from lapdata.store.reviews import among, frames_starting
 from lapdata.store.store import Store
 from lapdata.store.tables import frames, release_revisions, revisions, run_patients, videos
@@ -90,8 +91,9 @@ def record_patient(connection: Connection, placement: Placement) -> int:
     this = _PATIENTS.c.id == patient_id
     known = connection.execute(select(_PATIENTS).where(this)).one()
     said: dict[str, str | None] = {"procedure": placement.procedure}
-    if not known.centre:
+    if placement.centre and not known.centre:
         said |= {"centre": placement.centre, "centre_key": name_key(placement.centre)}
+        keep_regions(connection, frames.c.patient_id == patient_id, name_key(placement.centre))
     if placement.side not in (None, known.side):
         if not known.side_fixed or placement.side is Side.EXCLUDED:
             said |= {"side": placement.side, "side_reason": None}
@@ -166,6 +168,8 @@ def move_frames(connection: Connection, chosen: ColumnElement[bool], target_id: 
     old = execute(select(_PATIENTS).where(among(_PATIENTS.c.id, old_ids))).all()
 
     execute(insert(run_patients).prefix_with("OR IGNORE").from_select(run_patients.c.keys(), used))
+    centre = select(_PATIENTS.c.centre_key).where(_PATIENTS.c.id == target_id)
+    keep_regions(connection, chosen, execute(centre).scalar_one())
     their_videos = videos.c.id.in_(select(frames.c.video_id).where(*moving))
     execute(update(videos).where(their_videos), {"patient_id": target_id})
     execute(update(frames).where(*moving), {"patient_id": target_id})

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import ColumnElement, FromClause, exists, func, select, true
 
-from lapdata.domain.review import STATE_OF_TIER, State, Tier
+from lapdata.domain.review import ON_APPROVED, STATE_OF_TIER, Purpose, State, Tier
 from lapdata.store.gate import NOT_HELD
 from lapdata.store.reviews import read_team
 from lapdata.store.selections import any_selected
@@ -21,7 +21,7 @@ from lapdata.store.tables import (
 )
 from lapdata.workflows.answers import IS_ASIDE
 from lapdata.workflows.assigning import IS_NEW, MAY_GO_OUT, next_to_annotate
-from lapdata.workflows.desk import queue_lengths
+from lapdata.workflows.desk import IS_OPEN, queue_lengths
 from lapdata.workflows.pace import Pace, ProposalUse, RecentWork, hours_left, proposal_use
 from lapdata.workflows.readings import Awaited, awaited_readings
 
@@ -81,6 +81,11 @@ def status(store: Store) -> Status:
         tiers = {tier: work.pace(tier) for tier in (Tier.ANNOTATOR, *protocol.reviewers)}
         begun = {s: sum(row[3] for row in groups if row[0] == s and row[1]) for s in State}
         every = begun | {State.ANNOTATING: begun[State.ANNOTATING] + begun[State.UNLABELLED]}
+        awaited = awaited_readings(connection, protocol)
+        # A second reading follows each first one.
+        extra = assignments.c.purpose.in_((Purpose.FIRST, *ON_APPROVED))
+        readings = count(assignments, IS_OPEN, extra) + sum(a.frames for a in awaited if a.people)
+        to_come = begun[State.UNLABELLED] * protocol.readings_a_frame
         found = Status(
             protocol=protocol.name,
             patients=len({row.patient_id for row in groups}),
@@ -104,10 +109,10 @@ def status(store: Store) -> Status:
             ],
             tiers=tiers,
             proposals=proposal_use(connection),
-            hours_left=hours_left(begun, tiers),
-            hours_left_in_all=hours_left(every, tiers),
+            hours_left=hours_left(begun, readings, tiers),
+            hours_left_in_all=hours_left(every, readings + to_come, tiers),
             aside=count(answers, IS_ASIDE),
-            awaited=awaited_readings(connection, protocol),
+            awaited=awaited,
             runs=count(runs, runs.c.finished_at.is_not(None)),
             releases=count(releases),
             unfinished_withdrawals=count(withdrawals, withdrawals.c.finished_at.is_(None)),

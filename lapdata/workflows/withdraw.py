@@ -28,6 +28,7 @@ from lapdata.workflows.withdraw_files import erase_files
 from lapdata.workflows.withdraw_rows import SUMMARY, Holdings, PatientRows
 
 _UNDER_WAY = withdrawals.c.finished_at.is_(None)
+_WAITING = "Waiting for any ingest, import, sync, export or pack"
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +70,14 @@ def withdraw(
             holdings, found.created_at, bool(found.finished_at), beyond_reach(store)
         )
 
-    progress("Waiting for any ingest, import or sync", 0, 1)
-    with intake_lock(store, alone=True), store.lock(SYNC_LOCK):
-        progress("Waiting for any ingest, import or sync", 1, 1)
+    progress(_WAITING, 0, 1)
+    with (
+        intake_lock(store, alone=True),
+        store.lock(SYNC_LOCK),
+        store.lock("export"),
+        store.lock("pack"),
+    ):
+        progress(_WAITING, 1, 1)
         with erasing(store.root / DATABASE_FILE) as connection:
             found = _find(connection, patient, centre)
             if isinstance(found, PatientRows):
@@ -135,6 +141,7 @@ def _erase_the_rest(store: Store, progress: Progress) -> list[Problem]:
 
 
 def _forget_names(store: Store) -> None:
+    """The summary goes last, so that a rerun after a kill can still list the copies."""
+    compact(store.root / DATABASE_FILE)
     with store.writing() as connection:
         connection.execute(update(withdrawals), {"summary": None})
-    compact(store.root / DATABASE_FILE)

@@ -11,19 +11,17 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from lapdata.formats.report_page import REPORT_PAGE
 from lapdata.store.cache import CACHE_FOLDER, erase_cached
+from lapdata.store.database import OLDER_FORMATS
 from lapdata.store.store import Store
 from lapdata.store.tables import frames
 from lapdata.store.withdrawn import Withdrawn
 from lapdata.system.durable import sync_folder
-from lapdata.workflows.blackouts import PREVIEW_PAGE
+from lapdata.workflows.blackouts import PREVIEW_PAGE, WITH_THUMBNAILS
 from lapdata.workflows.evaluation_record import record_files
 from lapdata.workflows.held import HELD_PAGE
-from lapdata.workflows.segments import SEGMENTS_PAGE
-from lapdata.workflows.select import SHEET_FILE
 
-PAGES = (HELD_PAGE, PREVIEW_PAGE, SEGMENTS_PAGE, SHEET_FILE, REPORT_PAGE)
+PAGES = (HELD_PAGE, PREVIEW_PAGE, *WITH_THUMBNAILS)
 """They show or name frames of any patient, and their commands write them again."""
 
 _PARTIAL = re.compile(r"\.[0-9a-f]{12}\.partial")
@@ -38,7 +36,7 @@ _AN_ID = re.compile(r"[0-9a-f]{16}")
 
 
 def erase_files(store: Store, withdrawn: Withdrawn) -> None:
-    """The caller keeps out `ingest` and `import`, whose pictures come before their rows."""
+    """The caller keeps out packs and exports, and whatever stores a picture before its row."""
     root = store.root
     with store.lock("blackout"):
         images, checksums = set[str](), set[str]()
@@ -62,9 +60,9 @@ def erase_files(store: Store, withdrawn: Withdrawn) -> None:
     strays = _files(root / "label-studio" / "strays")
     _delete([f for f in strays if _is_partial(f) or withdrawn.named_in(f.read_bytes())])
     _delete([f for f in root.iterdir() if f.name in PAGES or _is_partial(f)])
-    with store.lock("export"), store.lock("pack"):
-        for folder in (inner for name in _HANDED_OUT for inner in root.glob(f"{name}/*/")):
-            _take_out_of(folder, withdrawn)
+    _delete(list(root.glob(OLDER_FORMATS)))  # Whole copies of the database.
+    for folder in (inner for name in _HANDED_OUT for inner in root.glob(f"{name}/*/")):
+        _take_out_of(folder, withdrawn)
 
 
 def _take_out_of(folder: Path, withdrawn: Withdrawn) -> None:

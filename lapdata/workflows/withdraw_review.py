@@ -1,9 +1,12 @@
 """Taking withdrawn patients' tasks and pictures out of Label Studio."""
 
+from sqlalchemy import select
+
 from lapdata.integrations.label_studio.connection import Connection
 from lapdata.integrations.label_studio.erasure import erase_tasks
 from lapdata.integrations.label_studio.pictures import Uploads
 from lapdata.store.store import Store
+from lapdata.store.tables import backups
 from lapdata.store.withdrawn import Withdrawn
 from lapdata.workflows.review_server import logins_file, remembered_remote, server_state
 from lapdata.workflows.sync_records import Projects
@@ -32,7 +35,7 @@ def erase_from_remote(store: Store, withdrawn: Withdrawn) -> None:
 
 
 def beyond_reach(store: Store) -> list[str]:
-    """What only the people who run other servers can erase."""
+    """The other servers and the backups that may hold a patient."""
     remote, notes = remembered_remote(store), []
     if remote:
         notes.append(
@@ -46,4 +49,10 @@ def beyond_reach(store: Store) -> list[str]:
             "This workspace has used another Label Studio, which may still hold the patient. "
             "Choose it with `lapdata review sync --url`, and withdraw the patient again."
         )
+    with store.reading() as connection:
+        notes += [
+            f"The backup in {folder} keeps the patient until you delete it, or run "
+            "`lapdata backup` with that folder after the erasure."
+            for folder in connection.scalars(select(backups.c.folder))
+        ]
     return notes

@@ -59,6 +59,23 @@ def test_in_any_order_no_frame_near_a_hit_ever_passes(workspace):
     assert holds(workspace, ids) == "..HHHHH...H...HHHHHH.."
 
 
+@pytest.mark.parametrize(("step", "held"), [(5, ".HHH."), (20, "..H..")])
+def test_at_a_low_rate_the_frame_on_either_side_is_held(workspace, step, held):
+    ids = film(workspace, "a", "".join(letter * step for letter in "..X.."), fps=1 / step)
+    for frame, letter in zip(ids, held, strict=True):
+        assert bool(admit(workspace, [frame])) == (letter == ".")
+
+
+@pytest.mark.parametrize(
+    ("scripts", "held"),
+    [((".......X", "......"), ".....HHH HHH..."), (("........", "X....."), "......HH HHH...")],
+)
+def test_a_margin_crosses_between_the_files_of_one_recording(workspace, scripts, held):
+    parts = [film(workspace, f"op_part{n}", script) for n, script in enumerate(scripts, 1)]
+    for frame, letter in zip(parts[0] + parts[1], held.replace(" ", ""), strict=True):
+        assert bool(admit(workspace, [frame])) == (letter == ".")
+
+
 def test_a_hit_found_later_takes_its_neighbours_out_of_the_queues(workspace):
     early = film(workspace, "a", ".X..........", fps=0.5)
     workspace.assign(to="annotator1")

@@ -151,8 +151,30 @@ def test_imported_stills_are_blacked_out_with_the_screen_off_and_still_known(tmp
     assert (again.known, again.frames_added) == (8, 0)
 
 
+def test_a_video_stays_covered_when_it_changes_its_centre(workspace, ids):
+    workspace.blackout(centre="North", add=[CORNER])
+    workspace.move(["a"], to="b", centre="South")
+    assert set(map(corner, through_a_pack(workspace, ids).values())) == {0}
+    assert [one.video for one in workspace.blackout().blackouts] == [None, "a.mp4"]
+
+
+def test_stills_stay_covered_when_a_table_gives_them_a_centre(tmp_path):
+    workspace, data = approved_workspace(tmp_path, {"a": "train"}), tmp_path / "data"
+    workspace.blackout(centre="", add=[CORNER])
+    rows = (f"{image.name},a,North" for image in data.glob("images/*"))
+    (data / "centres.csv").write_text("\n".join(["file,patient,centre", *rows]))
+    workspace.import_annotations(data, patients=data / "centres.csv", approved=True)
+    assert [patient.centre for patient in workspace.patients()] == ["North"]
+    assert set(map(corner, workspace.export(split="none").folder.rglob("images/*"))) == {0}
+
+
+def test_the_contact_sheet_is_not_ingested_as_a_frame(workspace, ids):
+    assert workspace.select(2).sheet.parent == workspace.root
+    assert workspace.ingest(workspace.root).frames_added == 0
+
+
 def test_a_new_region_deletes_thumbnails_and_names_earlier_packs(workspace, ids, cli):
-    written = workspace.segments().page, workspace.select(2).sheet
+    written = workspace.segments().page, workspace.select(2).sheet, workspace.report().page
     pack = workspace.pack("annotator1").folder
     said = cli("qc", "blackout", "a.mp4", "--add", CORNER, "-w", workspace.root)
     assert str(pack) in said.err

@@ -5,11 +5,12 @@ import signal
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
 from itertools import count
 from pathlib import Path
 from tempfile import mkdtemp
 from threading import Thread
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
@@ -39,7 +40,7 @@ from tests.workspaces import answer, approved_workspace, drawn_still, square, ta
 
 OF_NO_PATIENT = {
     *("classes", "people", "split_plan", "label_studio_projects"),
-    *("runs", "releases", "withdrawals", "withdrawn_hashes"),
+    *("runs", "releases", "withdrawals", "withdrawn_hashes", "backups"),
 }
 
 
@@ -165,6 +166,18 @@ def test_the_footage_is_refused_under_any_name_and_so_is_the_name(workspace, rev
     assert sightings(workspace.root, traces) == {}
 
 
+def test_a_copy_in_another_container_is_refused_by_its_pictures(workspace, tmp_path):
+    workspace.withdraw(PATIENT, erase=True)
+    pictures = files(workspace.root / "frames")
+    for key in ("video", "another"):
+        write_tagged_video(tmp_path / "copies" / f"{key}.mkv", key)
+    (problem,) = workspace.ingest(tmp_path / "copies" / "video.mkv", exact=True).problems
+    assert "consent was withdrawn" in problem.cause
+    assert files(workspace.root / "frames") == pictures
+    assert not workspace.ingest(tmp_path / "copies" / "another.mkv", exact=True).problems
+    assert names(workspace) == ["a", "another", "b", "c", "d"]
+
+
 def test_pictures_that_others_have_too_stay_and_refuse_nobody(tmp_path):
     workspace = Workspace.init(tmp_path / "workspace")
 
@@ -255,6 +268,7 @@ def test_leftovers_of_killed_commands_go_and_users_files_stay(workspace):
         f"{at}.{hexes[:12]}.partial" for at in ("", "masks/01/", "cache/a/01/", "frames/stills/01/")
     ]
     leftovers += ["exports/.2.lapdata-partial/new/a.jpg", "packs/.a.lapdata-partial/new/a.jpg"]
+    leftovers += ["leaks.jpg", "lapdata-format-0001.db"]
     own = ["frames/mine/1.jpg", "masks/1.png", "exports/1/notes.txt", "notes.txt"]
     for name in (*leftovers, *own):
         put(root / name, b"content")
@@ -262,9 +276,11 @@ def test_leftovers_of_killed_commands_go_and_users_files_stay(workspace):
     assert [name for name in (*leftovers, *own) if (root / name).exists()] == own
 
 
-def test_it_waits_for_an_ingest_whose_pictures_have_no_rows_yet(workspace):
+@pytest.mark.parametrize("job", ["ingest", "export", "pack"])
+def test_it_waits_for_commands_that_move_pictures(workspace, job):
     withdrawing = Thread(target=lambda: workspace.withdraw(PATIENT, erase=True))
-    with intake_lock(workspace, alone=False), intake_lock(workspace, alone=False):
+    own = intake_lock(workspace, alone=False) if job == "ingest" else workspace.lock(job)
+    with own, intake_lock(workspace, alone=False) if job == "ingest" else nullcontext():
         withdrawing.start()
         withdrawing.join(0.5)
         assert PATIENT in names(workspace)
@@ -296,6 +312,14 @@ def assert_a_rerun_finishes(workspace, before, traces):
     assert sightings(workspace.root, traces) == {}
     assert len(files(workspace.root / "frames")) == 1
     return gone
+
+
+def test_a_kill_while_the_database_is_written_anew_loses_no_list_of_copies(small, monkeypatch):
+    previewed = small.withdraw(NAME).holdings
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr("lapdata.workflows.withdraw.compact", Mock(side_effect=Killed))
+        small.withdraw(NAME, erase=True)
+    assert small.withdraw(NAME, erase=True).holdings == previewed
 
 
 @pytest.mark.slow

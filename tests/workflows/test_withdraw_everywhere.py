@@ -33,7 +33,7 @@ NOTHING_NEW = {
     *("frames", "log", "add_person", "remove_person", "team", "simulate", "reject", "reopen"),
     *("aside", "resolve", "logins", "reset_password", "predict", "predict_video", "predict_live"),
     *("runs", "describe_runs", "export_onnx", "summarise_findings", "compare"),
-    *("releases", "compare_releases", "rebuild_release"),
+    *("releases", "compare_releases", "rebuild_release", "verify", "backup"),
 }
 
 
