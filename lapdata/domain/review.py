@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from itertools import permutations
 
 from lapdata.domain.errors import ReviewError
 
@@ -81,6 +80,11 @@ class Protocol:
     mix_in: float = 0
     seed: int = 0
 
+    @property
+    def readings_a_frame(self) -> float:
+        """The second readings and mixed-in frames that each new frame brings, on average."""
+        return self.read_twice + self.mix_in / (1 - self.mix_in)
+
     def reads_twice(self, frame: str) -> bool:
         return self._lot(frame) < self.read_twice
 
@@ -92,12 +96,10 @@ class Protocol:
         """Even in [0, 1) and always the same, so a larger share holds a smaller one."""
         return int.from_bytes(hashlib.sha256(f"{self.seed} {name}".encode()).digest()[:6]) / 2**48
 
-    def can_be_staffed(self, people: Collection[Person]) -> bool:
-        """Whether every review tier can have a different one of these people."""
-        return any(
-            all(tier in person.roles for tier, person in zip(self.reviewers, chosen, strict=True))
-            for chosen in permutations(people, len(self.reviewers))
-        )
+    def tiers_staffed(self, people: Collection[Person]) -> int:
+        """How many of the one or two review tiers can have a different one of these people."""
+        roles = [own for person in people if (own := person.roles.intersection(self.reviewers))]
+        return min(len(roles), len({tier for own in roles for tier in own}))
 
     def state_after(self, tier: Tier) -> State:
         order = list(Tier)
@@ -163,13 +165,13 @@ class Review:
     def second_readers(self, team: Collection[Person], protocol: Protocol) -> list[Person]:
         """Who may give the second reading: nobody whom its review cannot do without."""
         others = [person for person in team if person.active and person.id not in self.authors]
-        staffed = protocol.can_be_staffed(others)
+        staffed = protocol.tiers_staffed(others)
         return [
             person
             for person in others
             if self.awaits_second
             and Tier.ANNOTATOR in person.roles
-            and (not staffed or protocol.can_be_staffed([p for p in others if p != person]))
+            and protocol.tiers_staffed([p for p in others if p != person]) == staffed
         ]
 
     def read_again(self, reading: int, person: Person) -> "Review":

@@ -1,6 +1,6 @@
 """Measurements that bear on whether one class of a mask is missing or misnamed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -11,17 +11,20 @@ from lapdata.geometry.bitmaps import Region
 from lapdata.qc.sight import CELLS, Floats, Sight, stretched
 
 _MOST_PARTS = 3
+_SURE, _PLAIN_AREA = 0.8, 0.02
 
 
 @dataclass(frozen=True, slots=True)
 class Clue:
     """`measures` mean nothing until they are weighed. The rest is for the message: the region in
-    question, the class that it may really be, and the way to where it belongs."""
+    question, the class that it may really be, the way to where it belongs, and whether it is
+    `plain` that more is unlabelled than a shift of the class's label could have laid bare."""
 
     measures: Floats
     region: Region
     other: int = BACKGROUND
     way: tuple[int, int] = (0, 0)
+    plain: bool = False
 
 
 def classes_in(mask: Mask) -> list[int]:
@@ -40,7 +43,11 @@ def parts_of(region: Region) -> list[Region]:
 def missing(sight: Sight, mask: Mask, class_id: int) -> Clue:
     """How much the model sees of the class in the background, and how much it is to be expected."""
     cells = stretched(mask, CELLS)
-    return _unmarked(sight, cells, class_id, (cells == BACKGROUND) & ~_grown(cells == class_id, 4))
+    own = cells == class_id
+    free = (cells == BACKGROUND) & ~_grown(own, 4)
+    bare = np.mean(free & (sight.chances[class_id] > _SURE))
+    plain = bool(bare > max(own.mean(), _PLAIN_AREA))
+    return replace(_unmarked(sight, cells, class_id, free), plain=plain)
 
 
 def absorbed(sight: Sight, mask: Mask, class_id: int) -> Clue:

@@ -62,7 +62,11 @@ class Judge:
             excess = _ALLOWANCE * sum(others) / (len(others) + 2)
             allowance = min(max(excess, -_MOST_ALLOWANCE), _MOST_ALLOWANCE)
             (_, likeliest), *rest = weighed[frame]
-            lessened = [(odds - allowance, sign) for odds, sign in [(total, likeliest), *rest]]
+            reasons = [(total, likeliest), *rest]
+            if likeliest.fault.rule is Rule.SHIFTED_MASK:
+                # An outline fits badly beside something that has no label, so that is said first.
+                reasons[:0] = [(total, sign) for _, sign in rest if sign.plain][:1]
+            lessened = [(odds - allowance, sign) for odds, sign in reasons]
             found[frame] = _worded(lessened, classes)
         return found
 

@@ -75,6 +75,7 @@ class Sign:
     place: str
     other: int
     way: tuple[int, int]
+    plain: bool
     planted: float
 
     @classmethod
@@ -83,7 +84,8 @@ class Sign:
     ) -> "Sign":
         clue = fault.measure(sight, mask, class_id)
         measures = np.append(clue.measures, np.arange(len(sight.chances)) == class_id)
-        return cls(fault, class_id, measures, place_of(clue.region), clue.other, clue.way, planted)
+        said = place_of(clue.region), clue.other, clue.way, clue.plain
+        return cls(fault, class_id, measures, *said, planted)
 
 
 def signs_of(sight: Sight, mask: Mask) -> list[Sign]:

@@ -112,16 +112,20 @@ class RecentWork:
         )
 
 
-def hours_left(waiting: Mapping[State, int], paces: Mapping[Tier, Pace]) -> float | None:
-    """People's hours to take these frames through the remaining tiers, with the usual rework."""
+def hours_left(
+    waiting: Mapping[State, int], readings: float, paces: Mapping[Tier, Pace]
+) -> float | None:
+    """People's hours to take these frames through the remaining tiers, with the usual rework,
+    and to draw this many blind readings on top."""
     rounds = 1 + sum(pace.rejected or 0 for t, pace in paces.items() if t is not Tier.ANNOTATOR)
     seconds, frames = 0.0, 0
     for tier, pace in paces.items():
         frames += waiting[STATE_OF_TIER[tier]]
-        if frames and pace.median_seconds is None:
+        turns = frames * rounds + readings * (tier is Tier.ANNOTATOR)
+        if turns and pace.median_seconds is None:
             return None
-        seconds += frames * (pace.median_seconds or 0)
-    return seconds * rounds / 3600
+        seconds += turns * (pace.median_seconds or 0)
+    return seconds / 3600
 
 
 def _mean(values: Iterable[float]) -> float | None:

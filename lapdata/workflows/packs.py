@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from itertools import count
 from pathlib import Path
 
@@ -58,6 +59,13 @@ class PackResult:
     folder: Path
     person: str
     frames: list[str]
+
+
+class NoAnswer(StrEnum):
+    """A version is passed over if the other version of its frame has the verdict."""
+
+    NOT_YET = "not yet"
+    PASSED_OVER = "passed over"
 
 
 def pack(store: Store, person: str, out: Path | str | None = None) -> PackResult:
@@ -151,8 +159,8 @@ def is_pack(folder: Path) -> bool:
 
 def read_answer(
     desk: Desk, file: AnnotatedImage, by: Person | None, notes: list[str]
-) -> Answer | None:
-    """What a pack's file answers, or None if its person has not got to it yet."""
+) -> Answer | NoAnswer:
+    """What a pack's file answers."""
     ticket = file.extra.get(PACK_KEY)
     which: ColumnElement[bool]
     if ticket is None:
@@ -191,7 +199,7 @@ def read_answer(
                 raise InputError("names a proposal that was not made for its frame")
             base = Annotation(proposal.shapes)
         if not _is_annotated(annotation, base, file.flags):
-            return None
+            return NoAnswer.NOT_YET
         question = "; ".join(file.notes)
         return Answer(key, Channel.LABELME, annotation, comment=question, proposal=shown)
     if asked.second_id and ticket.get("version") == "B":
@@ -206,11 +214,12 @@ def read_answer(
             "is rejected with no reason; tick one, write it in a shape's description, or run "
             f'`lapdata review reject {frame.id} --by "{owner.name}" --comment TEXT`'
         )
+    other_is_judged = asked.second_id and _other_version_is_judged(file, frame.id)
     if not approved and not rejected:
         if annotation != base or comment:
             notes.append(f"{file.title}: has changes but no verdict, so they were not taken")
-        return None
-    if asked.second_id and _other_version_is_judged(file, frame.id):
+        return NoAnswer.PASSED_OVER if other_is_judged else NoAnswer.NOT_YET
+    if other_is_judged:
         raise InputError("has a verdict in both versions, A and B; leave only one of them ticked")
     decision = Decision.APPROVE if approved else Decision.REJECT
     return Answer(key, Channel.LABELME, annotation, decision, comment)

@@ -111,18 +111,21 @@ def _training_blocks(connection: Connection) -> list[Block]:
 
 
 def _sample(blocks: Sequence[Block]) -> list[Block]:
-    """One block of each patient in turn, until there are enough to learn from."""
+    """One block of each patient in turn, until there are enough to learn from.
+
+    Patients are drawn by lot, since the first that came in may all be of one centre.
+    """
     turns: Counter[tuple[int, ...]] = Counter()
     turn_of = {}
     for block in blocks:
         turns[block.group] += 1
         turn_of[block] = turns[block.group]
     sample: list[Block] = []
-    for block in sorted(blocks, key=turn_of.__getitem__):
+    for block in sorted(blocks, key=lambda block: (turn_of[block], basis_of(block.group))):
         if _size(sample) >= _MOST_FITTED:
             break
         sample.append(block)
-    return sample
+    return sorted(sample, key=lambda block: (turn_of[block], block.rows[0].patient_id))
 
 
 def _size(blocks: Sequence[Block]) -> int:

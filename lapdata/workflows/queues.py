@@ -30,8 +30,8 @@ _REMARK_VERBS = {
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """An open assignment. It holds no source name. `remarks` are the comments so far, and
-    `second` is another annotator's version of `base`, for the reviewer to choose between."""
+    """An open assignment. It holds no source name. `remarks` are the `findings` and the comments
+    so far. `second` is another annotator's version of `base`, for the reviewer to choose."""
 
     assignment: str
     person_id: int
@@ -49,6 +49,7 @@ class Task:
     remarks: tuple[str, ...]
     proposal: Proposal | None = None
     second: Annotation | None = None
+    findings: tuple[str, ...] = ()
 
     @property
     def shown(self) -> Annotation:
@@ -105,6 +106,7 @@ def open_tasks(store: Store, *conditions: ColumnElement[bool]) -> list[Task]:
             tuple(remarks[row.id]),
             proposals.get(row.id),
             seconds.get(row.second_id),
+            tuple(found.get(row.base_revision_id, ())),
         )
         for row in rows
     ]

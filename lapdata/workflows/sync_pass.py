@@ -39,6 +39,7 @@ from lapdata.workflows.sync_records import (
     Queue,
     change_tasks,
     forget_tasks,
+    overtaken_by_findings,
     sent_tasks,
     task_keys,
 )
@@ -255,6 +256,8 @@ class _Pass:
         """Take out of the stream what is not wanted, or has to be sent anew."""
         useless = tasks.c.spent | ~IS_WANTED | (tasks.c.user_id != (queue.user_id or 0))
         outdated = (tasks.c.vocabulary != self.vocabulary.digest) | _OTHER_PROPOSAL
+        if self.thorough:
+            outdated |= among(tasks.c.key, overtaken_by_findings(self.store, queue))
         rows = sent_tasks(self.store, _theirs(queue), IN_STREAM, useless | outdated)
         drafted = queue.project.drafted() if any(row.wanted for row in rows) else set()
         for row in rows:

@@ -18,6 +18,7 @@ from lapdata.integrations.label_studio.projects import (
     list_projects,
 )
 from lapdata.integrations.label_studio.trust import Sent
+from lapdata.store.findings import SUSPICION, finding_remarks
 from lapdata.store.gate import PASSES_GATE, PICTURE_NAME
 from lapdata.store.reviews import among, read_annotations
 from lapdata.store.store import Store
@@ -96,6 +97,25 @@ def sent_tasks(store: Store, *conditions: ColumnElement[bool]) -> list[AnyRow]:
     query = query.select_from(WITH_FRAMES).where(*conditions)
     with store.reading() as database:
         return list(database.execute(query.order_by(tasks.c.sent_at)))
+
+
+def overtaken_by_findings(store: Store, queue: Queue) -> list[str]:
+    """The keys of a reviewer's tasks whose findings have changed since they were sent.
+
+    A stream grows only at its end, so the less suspect tasks have to be sent again too.
+    """
+    query = select(*tasks.c["key", "task_id", "findings"], assignments.c.base_revision_id)
+    query = query.add_columns(SUSPICION.label("suspicion")).select_from(WITH_FRAMES)
+    theirs = assignments.c.person_id == queue.person_id, assignments.c.tier != Tier.ANNOTATOR
+    with store.reading() as database:
+        rows = database.execute(query.where(*theirs, IN_STREAM, IS_WANTED)).all()
+        found = finding_remarks(database, (row.base_revision_id for row in rows))
+    changed = [row for row in rows if row.task_id and row.findings != found[row.base_revision_id]]
+    # One that was begun stays as it is, and would have the others sent again in every pass.
+    drafted = queue.project.drafted() if changed else set()
+    suspicions = {row.key: row.suspicion for row in changed if row.task_id not in drafted}
+    worst = max(suspicions.values(), default=0)
+    return [row.key for row in rows if row.key in suspicions or row.suspicion < worst]
 
 
 def task_keys(store: Store, person_id: int) -> dict[str, int | None]:

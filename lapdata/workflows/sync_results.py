@@ -223,10 +223,11 @@ def _approval_stands(desk: Desk, row: AnyRow) -> bool:
 def _pass_on(desk: Desk, row: AnyRow) -> None:
     """Hand a skipped frame to a colleague who has never skipped it, if there is one."""
     desk.note(row.frame_id, SKIPPED, "", desk.team[row.person_id])
-    if row.purpose in (Purpose.SECOND, *ON_APPROVED):
-        desk.take_back(assignments.c.id == row.assignment_id)  # `assign` finds another reader.
+    frame = desk.frame(row.frame_id)
+    if row.purpose in (Purpose.SECOND, *ON_APPROVED) or frame.held or not frame.included:
+        desk.take_back(assignments.c.id == row.assignment_id)  # `assign` decides who is next.
         return
-    review = review_of(desk.frame(row.frame_id))
+    review = review_of(frame)
     skippers = read_skippers(desk.connection, [row.frame_id])[row.frame_id]
     free = [p for p in desk.team.values() if p.id not in skippers and not review.obstacle(p)]
     if free:

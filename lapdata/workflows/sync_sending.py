@@ -155,6 +155,7 @@ class Sender:
             "sent_at": now(),
             "data_digest": digest(built["data"]),
             "vocabulary": self._vocabulary.digest,
+            "findings": task.findings,
             "proposal_id": proposal,
             "carried": carried,  # In case this task is replaced too.
             "url": screen.url,

@@ -116,7 +116,7 @@ def test_two_blind_packs_and_a_reviewer_who_corrects_the_second(workspace, tmp_p
     assert ["both versions" in problem.cause for problem in problems] == [True, True]
     first.write_text(untouched)
     result = workspace.import_annotations(pack.folder, by="reviewer1")
-    assert (result.taken, result.problems, result.notes) == (1, [], [])
+    assert (result.taken, result.unanswered, result.problems, result.notes) == (1, 0, [], [])
 
     audit = next_task(workspace)
     assert (audit.tier, audit.base, audit.second) == (Tier.AUDITOR, square(left=21), None)
@@ -187,6 +187,28 @@ def test_the_only_reviewer_is_not_spent_on_a_second_reading(workspace):
     answer(workspace, next_task(workspace), A)
     workspace.add_person("reviewer1", "annotator")
     assert next_task(workspace).tier is Tier.INTERMEDIATE
+
+
+def test_nor_is_the_only_reviewer_while_the_team_has_no_auditor_yet(workspace):
+    for name in ("annotator2", "auditor1"):
+        workspace.remove_person(name)
+    answer(workspace, next_task(workspace), A)
+    workspace.add_person("reviewer1", "annotator")
+    assert next_task(workspace).tier is Tier.INTERMEDIATE
+
+
+def test_the_hours_left_include_second_readings(tmp_path):
+    workspace = team_workspace(tmp_path, patients="a", frames=4)
+    workspace.assign(count=1)
+    for decision, seconds in ((None, 100), (Decision.APPROVE, 10), (Decision.APPROVE, 1)):
+        answer(workspace, next_task(workspace, new_frames=False), A, decision, seconds=seconds)
+    use_protocol(workspace, read_twice=1)
+    workspace.assign(count=2)
+    workspace.add_person("annotator2", "annotator")
+    answer(workspace, open_tasks(workspace)[0], A, seconds=100)
+    found = workspace.status()
+    assert found.hours_left * 3600 == pytest.approx(111 + 211)
+    assert found.hours_left_in_all * 3600 == pytest.approx(111 + 211 + 211)
 
 
 def test_the_researcher_can_do_without_a_slow_second_reader(workspace):

@@ -1,6 +1,7 @@
 """`qc check` on drawn frames, with an encoder that goes by colour."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -136,6 +137,12 @@ def test_it_fixes_the_split_and_reads_frames_beyond_the_sample(
     assert {sides[finding.frame] for finding in result.findings} == {"train"}
     assert len(stand_in_encoder) == result.by_model == list(sides.values()).count("train") > 6
     assert len(list((workspace.root / "cache").rglob("*.safetensors"))) == 6
+
+
+def test_a_large_workspace_is_not_learnt_from_its_first_patients_alone():
+    blocks = [qc_rules.Block([SimpleNamespace(patient_id=p)] * 24, (p,)) for p in range(1000)]
+    chosen = [block.group[0] for block in qc_model._sample(blocks)]
+    assert len(chosen) == 25 and {patient // 334 for patient in chosen} == {0, 1, 2}
 
 
 def test_too_few_patients_leave_the_split_open(tmp_path):

@@ -172,12 +172,13 @@ class AnyOrder(RuleBasedStateMachine):
         assert self.drawn <= set(map(Annotation.from_json, kept))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reviewers", "read_twice"),
     [
+        ([Tier.INTERMEDIATE, Tier.AUDITOR], 0),
         ([Tier.INTERMEDIATE, Tier.AUDITOR], 1),
-        pytest.param([Tier.INTERMEDIATE, Tier.AUDITOR], 0, marks=pytest.mark.slow),
-        pytest.param([Tier.AUDITOR], 1, marks=pytest.mark.slow),
+        ([Tier.AUDITOR], 1),
     ],
 )
 def test_no_order_of_actions_approves_without_the_reviewers(tmp_path, reviewers, read_twice):

@@ -241,6 +241,41 @@ def test_new_classes_and_proposals_reach_open_tasks_but_spare_drafts(review):
     assert [bool(one) for one in column(workspace, revisions.c.proposal_id)] == [False, True]
 
 
+def test_a_later_check_reaches_waiting_reviews_and_orders_them_but_spares_drafts(review):
+    workspace, handed = review.workspace, review.begin(3)
+    small = polygon("Glissonean pedicle", ((60, 10), (75, 10), (70, 25)), "small")
+    for drawn in (DRAWN + small, DRAWN, DRAWN + small):
+        review["annotator1"].answer(drawn)
+    rules = workspace.root / "qc/rules.toml"
+    rules.parent.mkdir()
+    rules.write_text("neighbour_s = 0.5")
+    workspace.sync()
+    reviewer, (begun, plain, suspect) = review["reviewer1"], review.tasks("reviewer1")
+    reviewer.save_draft(begun, offered(begun) + SECOND)
+
+    rules.write_text("neighbour_s = 0.5\nspeck_area = 0.05")
+    assert {finding.frame for finding in workspace.check(model=False).findings} == {*handed[::2]}
+    assert [workspace.sync().sent for _ in "ab"] == [2, 0]
+    order = [task_of(workspace, handed[place]).assignment for place in (0, 2, 1)]
+    assert review.waiting("reviewer1") == order
+    told = ["A tiny speck" in task["data"]["history"] for task in review.tasks("reviewer1")]
+    assert told == [False, False, False, True, False]
+
+    for task in (plain, suspect):  # An old copy may have been on their screen.
+        reviewer.submit(task, offered(task) + APPROVE)
+    result = workspace.sync()
+    assert (result.accepted, result.aside, review.waiting("reviewer1")) == (2, [], order[:1])
+
+
+def test_a_skip_of_a_frame_whose_patient_was_excluded_meanwhile_stops_no_sync(review):
+    workspace, (frame,) = review.workspace, review.begin()
+    workspace.add_person("reviewer1", "annotator")
+    review["annotator1"].answer([], was_cancelled=True)
+    with workspace.writing() as database:
+        database.execute(update(patients), {"side": "excluded"})
+    assert (workspace.sync().skipped, review.state(frame)) == (1, State.UNLABELLED)
+
+
 def test_a_proposal_is_taken_back_when_its_frame_moves_to_a_held_out_patient(review):
     workspace, (frame,) = review.workspace, review.begin()
     propose(workspace, frame)

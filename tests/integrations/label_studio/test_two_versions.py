@@ -6,13 +6,14 @@ from sqlalchemy import update
 from lapdata.domain.review import State
 from lapdata.store.tables import patients
 from lapdata.workflows.proposals import Proposal, attach
-from tests.integrations.label_studio.reviewing import APPROVE, DRAWN, offered, polygon, tick, typed
+from tests.integrations.label_studio.reviewing import APPROVE, offered, polygon, tick, typed
 from tests.integrations.label_studio.test_review_in_browser import Surgeon
 from tests.protocols import use_protocol
 from tests.workspaces import square, task_of
 
 pytestmark = pytest.mark.slow
 
+BOW_TIE = polygon(points=((10, 10), (30, 30), (30, 10), (10, 30))) + tick("Done")
 OTHER = polygon("glissonean pedicle", ((40, 20), (80, 20), (60, 55))) + tick("Done")
 
 
@@ -35,7 +36,7 @@ def test_two_blind_readings_are_settled_and_a_third_changes_nothing(review, brow
         return task["data"] | {"key": None}
 
     bare = screen("annotator1")
-    review["annotator1"].answer(DRAWN + typed("Is this the vein?", "note"))
+    review["annotator1"].answer(BOW_TIE + typed("Is this the vein?", "note"))
     workspace.sync()
     assert screen("annotator2") == bare
     review["annotator2"].answer(OTHER + tick("smoke", control="tags"))
@@ -47,6 +48,9 @@ def test_two_blind_readings_are_settled_and_a_third_changes_nothing(review, brow
     reviewer = Surgeon(browser, review, "reviewer1")
     reviewer.sees("Two people drew this frame")
     reviewer.sees("Glissonean pedicle #smoke")
+    finding = reviewer.page.locator(".remarks").get_by_text("Automatic check: The outline of")
+    assert finding.is_visible() and "crosses itself" in finding.inner_text()
+    assert "(version A)" in finding.inner_text()
     outline = reviewer.page.locator(".version path").nth(1)
     small = outline.bounding_box()
     reviewer.page.locator(".version").nth(1).hover()
