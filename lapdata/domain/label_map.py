@@ -28,7 +28,8 @@ class LabelMap(ClassSet):
                 raise InputError(f'"{label}" is mapped to two classes')
         self.maps_to_ignore = IGNORE in self._mapped.values()
         self._others = self._mapped.pop(OTHERS, None)
-        self._lists_values = any(map(_NUMBER.fullmatch, self._mapped))
+        # Beside listed values and `*`, the rest are another numbering's, and no ids of these.
+        self._renumbers = self._others is not None and any(map(_NUMBER.fullmatch, self._mapped))
         self.lists_colours = any(map(_COLOUR.fullmatch, self._mapped))
         self._own_colours = {item.colour.lower(): item.id for item in reversed(list(classes))}
 
@@ -53,9 +54,7 @@ class LabelMap(ClassSet):
             return self.resolve(names[value])
         if value in (BACKGROUND, IGNORE):
             return value
-        # Beside listed values and `*`, the rest are another numbering's, and no ids of these.
-        foreign = names or (self._lists_values and self._others is not None)
-        return self._others if foreign or value >= len(self) else value
+        return self._others if names or self._renumbers or value >= len(self) else value
 
     def of_colour(self, colour: str) -> int | None:
         """The class of a colour given as #rrggbb."""
@@ -66,6 +65,12 @@ class LabelMap(ClassSet):
         """The classes that a search for some labels covers, and leaves no part of uncovered."""
         covered = self.foreground_ids.intersection(map(self._class_of, searched))
         return covered.difference(map(self._class_of, unsearched))
+
+    def looked_for_in_masks(self) -> frozenset[int] | None:
+        """Masks of another numbering, or black-and-white ones, show only what is mapped."""
+        if self._renumbers or self._mapped.get(str(IGNORE)) in self.foreground_ids:
+            return self.foreground_ids.intersection((*self._mapped.values(), self._others))
+        return None
 
     def _class_of(self, label: str) -> int | None:
         class_id = self.find(label)

@@ -56,7 +56,10 @@ def read_mask_pair(
     shapes = shapes_from_mask(mask)
     if [shape.class_id for shape in shapes] == [IGNORE] and not export:
         _refuse_plain_white(source, labels)
-    return AnnotatedImage(source, image.name, image, width, height, shapes)
+    looked_for = labels.looked_for_in_masks()
+    if looked_for is not None and {shape.class_id for shape in shapes} - looked_for - _NO_CLASS:
+        looked_for = None  # It has class ids after all.
+    return AnnotatedImage(source, image.name, image, width, height, shapes, looked_for=looked_for)
 
 
 def _refuse_plain_white(source: Path, labels: LabelMap) -> None:

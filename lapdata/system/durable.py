@@ -6,10 +6,12 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from threading import Event, Thread
 
 from lapdata.domain.errors import UsageError
 
 _MOST_SYNCED_SINGLY = 500
+_BETWEEN_SYNCS_S = 0.2
 
 
 def write_whole(path: Path, content: bytes, *, sync: bool = True, mode: int = 0o666) -> None:
@@ -50,6 +52,23 @@ def sync_files(paths: Collection[Path | str]) -> None:
         with Path(path).open("r+b") as file:
             os.fsync(file.fileno())
     return None
+
+
+@contextmanager
+def syncing_meanwhile() -> Iterator[None]:
+    """For a short burst of writes. The disk would otherwise idle until `sync_files` is called."""
+    done = Event()
+
+    def keep_syncing() -> None:
+        while not done.wait(_BETWEEN_SYNCS_S):
+            os.sync()
+
+    if hasattr(os, "sync"):
+        Thread(target=keep_syncing, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 @contextmanager
@@ -101,8 +120,13 @@ def _differences(folder: Path, staging: Path, keep: Set[str]) -> tuple[list[str]
 
 def _rename_all(moves: Sequence[tuple[Path, Path]]) -> None:
     """All of them, or after an error none."""
+
+    def move_back(source: Path, target: Path) -> None:
+        if not os.path.lexists(source):
+            target.rename(source)
+
     with ExitStack() as undo:
         for source, target in moves:
+            undo.callback(move_back, source, target)  # First: Ctrl-C strikes as a call returns.
             source.rename(target)
-            undo.callback(target.rename, source)
         undo.pop_all()

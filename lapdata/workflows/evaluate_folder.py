@@ -1,6 +1,5 @@
 """Another tool's masks, and the export that says what their values mean."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,12 +12,11 @@ from lapdata.domain.classes import BACKGROUND, IGNORE, ClassSet
 from lapdata.domain.errors import InputError, Problem, UsageError, naming
 from lapdata.domain.examples import Example
 from lapdata.domain.merging import Merge
-from lapdata.domain.releases import RELEASE_FILE
 from lapdata.formats.masks import read_mask
 from lapdata.store.store import Store
 from lapdata.store.tables import frames, release_revisions, releases, revisions
 from lapdata.system.parallel import in_threads
-from lapdata.workflows.export import is_export
+from lapdata.workflows.export_folder import release_in
 from lapdata.workflows.judging import Judge, Judged
 from lapdata.workflows.mask_folders import check_ids, check_size_is, find_masks, only_mask
 
@@ -56,9 +54,8 @@ class MaskFolder:
         self._exports = _read_exports(store, self._classes)
         self._named = None
         if export is not None:
-            release = str(export)
-            if is_export(store, Path(export)):
-                release = json.loads(Path(export, RELEASE_FILE).read_bytes())["release"]
+            in_folder = release_in(store, Path(export))
+            release = in_folder.id if in_folder else str(export)
             self._named = next((one for one in self._exports if one.release == release), None)
             if self._named is None:
                 raise UsageError(f"--export: {export} is no export of this workspace, nor its id")
@@ -144,7 +141,7 @@ def _read_exports(store: Store, classes: ClassSet) -> list[_Export]:
         return [
             _Export(
                 release,
-                Merge.parse(options["merge"], classes),
+                Merge.from_json(options["groups"], classes),
                 frozenset(item["id"] for item in options["classes"]),
                 frozenset(
                     connection.scalars(held.where(release_revisions.c.release_id == release))

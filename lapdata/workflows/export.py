@@ -4,13 +4,15 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import func, select
 
+from lapdata.domain.classes import ClassSet
 from lapdata.domain.clips import CLIP_FRAMES
-from lapdata.domain.errors import LapdataError, SplitError, UsageError
+from lapdata.domain.errors import InputError, LapdataError, SplitError, UsageError
 from lapdata.domain.merging import Merge
 from lapdata.domain.patients import USABLE_SIDES, Side
 from lapdata.domain.progress import Progress, no_progress
@@ -36,7 +38,7 @@ from lapdata.workflows.clips import admitted_clips, usual_spacing
 from lapdata.workflows.examples import REVISED_FRAMES, admit_approved, approved_frames
 from lapdata.workflows.export_facts import count_facts
 from lapdata.workflows.export_files import Seal, free_folder, write_release
-from lapdata.workflows.export_folder import release_in, replaceable_export
+from lapdata.workflows.export_folder import replaceable_export
 from lapdata.workflows.export_layout import FORMATS, SPLITS, Layout
 from lapdata.workflows.splitting import fix_split
 
@@ -82,7 +84,7 @@ def export(
         old = replaceable_export(store, folder)
         classes = store.classes()
         merged = Merge.parse(merge, classes)
-        kept = {int(merged.table[classes.resolve(name)]) for name in only}
+        kept = {int(merged.table[_only(classes, name)]) for name in only}
         admit_approved(store, progress)
         if split != "none":
             _fix_split(store, split, progress)
@@ -116,10 +118,6 @@ def export(
     return ExportResult(**facts, release=release, folder=folder, centre_names=centre_names)
 
 
-def is_export(store: Store, folder: Path) -> bool:
-    return release_in(store, folder) is not None
-
-
 def _check_options(
     split: str, formats: Sequence[str], clip_frames: int, clip_spacing_s: float | None
 ) -> None:
@@ -132,6 +130,13 @@ def _check_options(
         raise UsageError(f"--clip-frames is an odd number from 3 to {_LONGEST_CLIP}")
     if clip_spacing_s is not None and not 0 < clip_spacing_s < float("inf"):
         raise UsageError("--clip-spacing is a number of seconds above 0")
+
+
+def _only(classes: ClassSet, name: str) -> int:
+    try:
+        return classes.resolve(name)
+    except InputError as error:
+        raise UsageError(f"--only: {error}") from error
 
 
 def _fix_split(store: Store, split: str, progress: Progress) -> None:
@@ -186,16 +191,17 @@ def _approved_members(
         for row in people
         if row.side or not by_side  # Somebody may have come in since the split was fixed.
     }
-    members = []
-    for row in rows:
-        frame, revision, patient, time_s, image, checksum, *rest, looked_for, tags = row[:11]
+    members, marks = [], {mark: set[str]() for mark in _MARKS}
+    for frame, revision, patient, time_s, image, checksum, review, *rest in rows:
+        width, height, looked_for, tags, *has_mark = rest
         if patient in placed:
             own = (Shown(frame, checksum, image[image.rindex(".") :]),)
-            fields = (frame, revision, *placed[patient], time_s, *rest)
-            members.append(Member._make((*fields, listed(looked_for), listed(tags), own)))
+            fields = (frame, revision, *placed[patient], time_s, review, width, height)
+            members.append(Member(*fields, listed(looked_for), listed(tags), own))
+            for mark in compress(_MARKS, has_mark):
+                marks[mark].add(frame)
     if not members:
         raise _nothing_approved()
-    marks = {mark: {row[0] for row in rows if row[at]} for at, mark in enumerate(_MARKS, 11)}
     return members, marks, {centre_label(numbers[key]): name for key, name in centres.items()}
 
 
@@ -207,7 +213,15 @@ def _wholly_known(layout: Layout, members: Sequence[Member]) -> tuple[list[Membe
             "YOLO cannot say that nobody looked for a class, and that is so of some class in "
             "every frame; name the classes to export with --only"
         )
-    return known, len(members) - len(known)
+    left_out = len(members) - len(known)
+    # The formats share their pictures, and YOLO takes one with no labels for all background.
+    if left_out and len(layout.formats) > 1:
+        raise UsageError(
+            "YOLO must leave out the frames in which nobody looked for some class "
+            f"({left_out:,}), and the other formats would lose them too; export yolo by itself, "
+            "or name the classes to export with --only"
+        )
+    return known, left_out
 
 
 def _with_clips(

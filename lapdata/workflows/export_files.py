@@ -13,13 +13,14 @@ from lapdata.domain.errors import LapdataError, as_text
 from lapdata.domain.progress import Progress
 from lapdata.domain.releases import Member, Rendering
 from lapdata.store.gate import PASSES_GATE
-from lapdata.store.releases import read_renderings, record_release
+from lapdata.store.releases import record_release
 from lapdata.store.reviews import among
 from lapdata.store.store import Store
 from lapdata.store.tables import frames, releases
 from lapdata.system.durable import staged_folder, sync_files
+from lapdata.workflows.export_copies import copy_from_latest, unchanged
 from lapdata.workflows.export_folder import OldExport, list_folder, require_untouched
-from lapdata.workflows.export_frames import Staging, copy_frames, render_frames
+from lapdata.workflows.export_frames import Staging, render_frames
 from lapdata.workflows.export_layout import Layout, side_folder
 from lapdata.workflows.export_lists import list_files
 
@@ -54,20 +55,20 @@ def write_release(
     """Returns its id. `old` is what `replaceable_export` found, under the lock "export"."""
     renderings: dict[int, Rendering] = {}
     if old and layout.renders_like(Layout(old.release.options, store.classes())):
-        unchanged = _unchanged(members, old.renderings).items()
-        renderings = {r: one for r, one in unchanged if old.listing.names.issuperset(one.files)}
+        same = unchanged(members, old.renderings).items()
+        renderings = {r: one for r, one in same if old.listing.names.issuperset(one.files)}
     keep = {name for rendering in renderings.values() for name in rendering.files}
     with staged_folder(folder, keep) as path:
         staging = Staging(path)
         if not keep:
-            renderings = _copy_from_latest(store, layout, members, staging, progress)
+            renderings = copy_from_latest(store, layout, members, staging, progress)
         missing = [member for member in members if member.revision not in renderings]
         renderings |= render_frames(store, layout, missing, staging, progress)
         lists = list_files(store, layout, members, renderings)
         checksums = {name: _write(staging, name, pieces) for name, pieces in lists}
         every = (checksums, *(renderings[member.revision].files for member in members))
-        lines = "".join(f"{sum_}  {name}\n" for some in every for name, sum_ in some.items())
-        checksums[SUMS_FILE] = _write(staging, SUMS_FILE, [lines.encode()])
+        lines = (f"{sum_}  {name}\n".encode() for some in every for name, sum_ in some.items())
+        checksums[SUMS_FILE] = _write(staging, SUMS_FILE, lines)
         seal = sealer(renderings, checksums)
         for name, text in seal.documents.items():
             staging.write(name, text.encode())
@@ -75,6 +76,7 @@ def write_release(
             for kind in ("images", "masks") if layout.has_masks else ("images",):
                 (path / side_folder(side) / kind).mkdir(parents=True, exist_ok=True)
         sync_files(staging.written)
+        finished_ns = Path(staging.written[-1]).stat().st_mtime_ns
         record: dict[str, Any] = {**asdict(seal), "options": layout.options, "checksums": checksums}
         # Recorded first: a release that is out must be known when a leak turns up.
         with store.writing() as connection:
@@ -83,7 +85,10 @@ def write_release(
         require_untouched(folder, old)
     place = folder.resolve()
     place = place.relative_to(store.root) if place.is_relative_to(store.root) else place
-    written = {"folder": as_text(place), "stamp": list_folder(folder).stamp}
+    listing = list_folder(folder)
+    # The stamp must not vouch for a file that somebody has edited since the folder appeared.
+    stamp = listing.stamp if listing.newest_ns <= finished_ns else None
+    written = {"folder": as_text(place), "stamp": stamp}
     with store.writing() as connection:
         connection.execute(update(releases).where(releases.c.id == seal.id), written)
     return seal.id
@@ -107,33 +112,6 @@ def require_may_leave(connection: Connection, members: Sequence[Member]) -> None
             f"frame {frame} has since been {cause}{more}, so this release cannot be written; "
             "`lapdata export` makes a new one"
         )
-
-
-def _unchanged(
-    members: Sequence[Member], earlier: Mapping[tuple[int, str | None], Rendering]
-) -> dict[int, Rendering]:
-    return {
-        member.revision: rendering
-        for member in members
-        if (rendering := earlier.get((member.revision, member.side)))
-        and rendering.pictures == member.pictures
-    }
-
-
-def _copy_from_latest(
-    store: Store, layout: Layout, members: Sequence[Member], staging: Staging, progress: Progress
-) -> dict[int, Rendering]:
-    """What the latest export of this kind has to offer, if it is still where it was written."""
-    classes = store.classes()
-    written = select(*releases.c["id", "options", "folder"]).where(releases.c.folder.is_not(None))
-    with store.reading() as connection:
-        rows = connection.execute(written.order_by(releases.c.created_at.desc())).all()
-    for release, options, folder in rows:
-        if layout.renders_like(Layout(options, classes)) and (store.root / folder).is_dir():
-            with store.reading() as connection:
-                wanted = _unchanged(members, read_renderings(connection, release))
-            return copy_frames(store.root / folder, wanted, staging, progress)
-    return {}
 
 
 def _write(staging: Staging, name: str, pieces: Iterable[bytes]) -> str:

@@ -17,10 +17,14 @@ from lapdata.store.tables import AnyRow, releases
 
 @dataclass(frozen=True, slots=True)
 class Listing:
-    """A folder's files. Any edit changes the `stamp`, also one that restores a file's time."""
+    """A folder's files. Any edit changes the `stamp`, also one that restores a file's time.
+
+    `newest_ns` is when one of them was last written.
+    """
 
     names: set[str]
     stamp: str
+    newest_ns: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +38,7 @@ class OldExport:
 
 def list_folder(folder: Path) -> Listing:
     names, stamp, inner = set(), sha256(), [""] if folder.is_dir() else []
+    newest_ns = 0
     while inner:
         prefix, marks = inner.pop(), []
         for entry in os.scandir(folder / prefix):
@@ -43,8 +48,9 @@ def list_folder(folder: Path) -> Listing:
                 names.add(name := prefix + entry.name)
                 of = entry.stat(follow_symlinks=False)
                 marks.append(f"{name} {of.st_ino} {of.st_size} {of.st_mtime_ns} {of.st_ctime_ns}")
+                newest_ns = max(newest_ns, of.st_mtime_ns)
         stamp.update(os.fsencode("\0".join(marks)))
-    return Listing(names, stamp.hexdigest())
+    return Listing(names, stamp.hexdigest(), newest_ns)
 
 
 def release_in(store: Store, folder: Path) -> AnyRow | None:

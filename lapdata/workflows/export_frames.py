@@ -1,4 +1,4 @@
-"""Each frame's own files in an export: painted anew, or copied from an earlier export."""
+"""Each frame's own files in an export, painted from its revision."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,7 +35,6 @@ from lapdata.workflows.export_layout import Layout, image_file, mask_file, side_
 
 _READ_TOGETHER = 256
 _SAVED_TOGETHER = 4096
-_COPIED_TOGETHER = 32
 
 _Job = tuple[Member, Sequence[Shape], Mapping[str, str]]
 
@@ -59,32 +58,6 @@ class Staging:
     def write(self, name: str, content: bytes) -> None:
         with open(self.path(name), "wb") as file:  # noqa: PTH123
             file.write(content)
-
-
-def copy_frames(
-    source: Path, wanted: Mapping[int, Rendering], staging: Staging, progress: Progress
-) -> dict[int, Rendering]:
-    """Those of `wanted` whose files in `source` are still as they were written."""
-
-    def copied(rendering: Rendering) -> bool:
-        for name, checksum in rendering.files.items():
-            try:
-                with open(f"{source}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
-                    content = file.readall()
-            except OSError:
-                return False
-            if sha256(content).hexdigest() != checksum:
-                return False
-            staging.write(name, content)
-        return True
-
-    revisions, done = list(wanted), dict[int, Rendering]()
-    starts = range(0, len(revisions), _COPIED_TOGETHER)
-    batches = (revisions[start : start + _COPIED_TOGETHER] for start in starts)
-    for good in in_threads(lambda some: [one for one in some if copied(wanted[one])], batches):
-        done |= {revision: wanted[revision] for revision in good}
-        progress("Copying unchanged frames", len(done), len(wanted))
-    return done
 
 
 def render_frames(

@@ -1,9 +1,12 @@
 """What an export holds, where, and which value each class has in it."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from importlib.metadata import version
 from typing import Any, Self
 
+import cv2
 import numpy as np
+import PIL
 
 from lapdata.domain.classes import BACKGROUND, IGNORE, ClassSet, LabelClass
 from lapdata.domain.errors import UsageError
@@ -44,16 +47,20 @@ class Layout:
     ) -> Self:
         """A class that nobody has looked for in any of the frames is no part of the data set."""
         merge = Merge.from_json(choices["groups"], known)
-        searched = set().union(*map(merge.looked_for, looked_for))
-        kept = searched.intersection(only) if only else searched
-        if not kept:
-            raise UsageError("nobody has looked for those classes in any approved frame")
+        # One part of a merged class is enough, or what was drawn of it would be lost.
+        parts = set[int]().union(*looked_for)
+        searched = {int(merge.table[part]) for part in parts} - {BACKGROUND}
+        if unsearched := set(only) - searched:
+            name = known.name_of(min(unsearched))
+            raise UsageError(f'--only: nobody has looked for "{name}" in any approved frame')
+        if not (kept := only or searched):
+            raise UsageError("nobody has looked for any class in the approved frames")
         classes = [
             {"id": item.id, "name": item.name, "colour": item.colour}
             for item in merge.classes
             if item.id in (BACKGROUND, *kept)
         ]
-        return cls({**choices, "classes": classes}, known)
+        return cls({**choices, "classes": classes, "made_with": _made_with()}, known)
 
     @property
     def names(self) -> list[str]:
@@ -66,9 +73,13 @@ class Layout:
         return (None,) if self.options["split"] == "none" else (Side.TRAIN, Side.VAL, Side.TEST)
 
     def renders_like(self, other: "Layout") -> bool:
-        """Whether a revision's files are the same in both."""
+        """Whether a revision's files are the same in both.
+
+        A release that mixed two encoders' files could be rebuilt by neither.
+        """
         return (
             self.formats == other.formats
+            and self.options["made_with"] == other.options["made_with"]
             and np.array_equal(self._values, other._values)
             and ("labelme" not in self.formats or self.names == other.names)
         )
@@ -89,6 +100,11 @@ class Layout:
             # The unknown class may lie anywhere in the background, which so cannot be asserted.
             table[BACKGROUND] = IGNORE
         return table
+
+
+def _made_with() -> str:
+    """What the bytes of a release depend on."""
+    return f"lapdata {version('lapdata')}, OpenCV {cv2.__version__}, Pillow {PIL.__version__}"
 
 
 def side_folder(side: str | None) -> str:

@@ -7,10 +7,11 @@ import numpy as np
 from sqlalchemy import Connection, select
 
 from lapdata.domain.arrays import Mask
-from lapdata.domain.classes import BACKGROUND, IGNORE
+from lapdata.domain.classes import BACKGROUND, IGNORE, ClassSet
+from lapdata.domain.errors import InputError
 from lapdata.domain.shapes import Annotation
 from lapdata.geometry.bitmaps import shapes_from_mask
-from lapdata.geometry.rasterise import rasterise
+from lapdata.geometry.rasterise import class_areas, rasterise
 from lapdata.store.reviews import read_annotations
 from lapdata.store.tables import AnyRow, revisions
 
@@ -46,6 +47,19 @@ class Version:
             unusable=self.annotation.unusable or base.annotation.unusable,
         )
         return Version(joined, self.looked_for.union(base.looked_for or ()))
+
+    def after(self, base: "Version", size: Size, classes: ClassSet, *, revert: bool) -> "Version":
+        """As `over`, unless a class would vanish under the base, as with a corrected `--map`."""
+        if (joined := self.over(base, size)) is self:
+            return self
+        own, left = (class_areas(rasterise(one.annotation.shapes, *size)) for one in (self, joined))
+        hidden = own.keys() - left.keys() - {BACKGROUND, IGNORE}
+        if hidden and not revert:
+            raise InputError(
+                f'all of its "{classes.name_of(min(hidden))}" is another class in its frame; if '
+                "that was a mistake, --revert takes this file and drops the frame's other classes"
+            )
+        return self if hidden else joined
 
     def repeats(self, base: "Version", size: Size) -> bool:
         """Whether this says nothing that the base does not."""

@@ -38,7 +38,7 @@ from lapdata.workflows.desk import Desk, Origin, open_desk
 from lapdata.workflows.import_versions import Version, versions_of
 from lapdata.workflows.intake import Intake, require_text
 from lapdata.workflows.links import Leak
-from lapdata.workflows.packs import PACK_KEY, frame_in_name, read_answer
+from lapdata.workflows.packs import PACK_KEY, NoAnswer, frame_in_name, read_answer
 from lapdata.workflows.patients import PatientInfo
 from lapdata.workflows.placing import Placer
 from lapdata.workflows.stills import (
@@ -151,7 +151,7 @@ def import_annotations(
         counts[Outcome.ACCEPTED],
         counts[Outcome.KNOWN],
         counts[_OUTDATED],
-        counts[None],
+        counts[NoAnswer.NOT_YET],
         intake.frames_added,
         described,
         intake.leaks,
@@ -240,7 +240,7 @@ def _joined(reads: list[_Read]) -> _Read:
 class _Importer:
     def __init__(self, store: Store, origin: Origin, approved: bool, revert: bool) -> None:
         self.intake = Intake()
-        self.counts: Counter[Outcome | str | None] = Counter()
+        self.counts: Counter[str] = Counter()
         self._store, self._origin = store, origin
         self._approved, self._revert = approved, revert
         self._stills = StillBatch("import")
@@ -267,10 +267,10 @@ class _Importer:
                     take = self._take_answer if read.packed else self._take_work
                     self.counts[take(desk, read)] += 1
 
-    def _take_answer(self, desk: Desk, read: _Read) -> Outcome | None:
+    def _take_answer(self, desk: Desk, read: _Read) -> Outcome | NoAnswer:
         answer = read_answer(desk, read.file, self._origin.person, self.intake.notes)
-        if answer is None:
-            return None
+        if isinstance(answer, NoAnswer):
+            return answer
         receipt = receive(desk, answer)
         if receipt.doubt:
             cause = f"{receipt.doubt}; it is kept aside (see `lapdata review aside`)"
@@ -334,7 +334,7 @@ class _Importer:
                     f"frame {frame.id} has other classes that wait for review, "
                     "and --approved would approve those too"
                 )
-            new = new.over(latest, size)
+            new = new.after(latest, size, desk.classes, revert=self._revert)
         origin = self._origin
         if new.looked_for is not None:
             origin = replace(origin, looked_for=new.looked_for)

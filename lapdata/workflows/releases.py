@@ -106,8 +106,8 @@ def rebuild_release(
         def sealer(_: Mapping[int, Rendering], checksums: Mapping[str, str]) -> Seal:
             if checksums != row.checksums:
                 raise LapdataError(
-                    f"release {row.id} does not come out with the same bytes; rebuild it with the "
-                    "versions of lapdata, OpenCV and Pillow that exported it"
+                    f"release {row.id} does not come out with the same bytes; rebuild it with what "
+                    f"exported it: {row.options['made_with']}"
                 )
             return Seal(row.id, row.documents)
 

@@ -6,18 +6,23 @@ import io
 import json
 from contextlib import suppress
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 from lapdata.domain.classes import label_key
 from lapdata.domain.errors import LapdataError, Problem
+from lapdata.domain.presets import preset_classes
 from lapdata.domain.segments import clock
 from lapdata.formats.class_list import read_class_list
 from lapdata.formats.label_table import read_label_map
+from lapdata.formats.labelme import encode_labelme
 from lapdata.formats.patient_table import read_patient_table
 from lapdata.formats.readers import read_source
 from lapdata.formats.toml import read_toml
+from lapdata.geometry.bitmaps import shapes_from_mask
 from lapdata.geometry.rasterise import rasterise
 from lapdata.store.settings import Settings
 from lapdata.workflows.convert import convert
@@ -120,6 +125,30 @@ def test_no_damage_to_a_mask_raises(tmp_path, kind, changes):
     put(tmp_path / "images" / "a.png", encoded(noise(8, 8)))
     (item,) = read_source(put(tmp_path / "masks" / "a.png", content), "masks", CLASSES, tmp_path)
     assert isinstance(item, Problem) or rasterise(item.shapes, 8, 8).max() in (*range(5), 255)
+
+
+@settings(max_examples=25)
+@given(arrays(np.uint8, (8, 8), elements=st.integers(0, 2)))
+def test_a_mask_comes_back_from_each_layout(tmp_path, places):
+    classes, picture = preset_classes("cholecseg8k"), encoded(noise(8, 8))
+
+    def values(background, liver, ignore):
+        return np.array([background, liver, ignore], np.uint8)[places]
+
+    def read(format, name, content):
+        (item,) = read_source(put(tmp_path / name, content), format, classes, tmp_path)
+        return rasterise(item.shapes, 8, 8).tolist()
+
+    mask = values(0, 2, 255)
+    put(tmp_path / "frame_1_endo_watershed_mask.png", encoded(np.dstack([values(50, 21, 0)] * 3)))
+    assert read("cholecseg8k", "frame_1_endo.png", picture) == mask.tolist()
+    put(tmp_path / "liver/01/mask00.png", encoded(values(0, 255, 0)))
+    assert read("dsad", "liver/01/image00.png", picture) == values(0, 2, 0).tolist()
+    put(tmp_path / "dataset.json", b'{"labels": {"background": 0, "liver": 1, "ignore": 2}}')
+    put(tmp_path / "imagesTr/a_0000.png", picture)
+    assert read("nnunet", "labelsTr/a.png", encoded(places)) == mask.tolist()
+    written = encode_labelme("a.png", 8, 8, shapes_from_mask(mask), classes, {}, {})
+    assert read("labelme", "a.json", written) == mask.tolist()
 
 
 TEXT_READERS = {

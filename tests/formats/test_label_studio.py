@@ -134,6 +134,7 @@ def test_what_cannot_be_read_says_why(read, document, cause):
     assert cause in problem.cause
 
 
+@pytest.mark.slow
 def test_real_brushes_equal_their_coco_export(real_data):
     source = real_data / "annotations/labelstudio/TeamRAT/labels.json"
     oracle = json.loads((real_data / "annotations/coco/TeamRAT/labels.json").read_bytes())

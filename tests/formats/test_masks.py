@@ -122,6 +122,7 @@ def test_white_is_ignore_only_where_other_masks_use_it_so(tmp_path):
     assert "black-and-white" in problems[str(tmp_path / "binary" / "masks" / "white.png")]
 
 
+@pytest.mark.slow
 def test_endoscapes(real_data):
     folder = real_data / "endoscapes"
     good, problems = read_folder(folder, read_class_list(folder / "classes.txt"))

@@ -110,6 +110,8 @@ def test_a_frame_changed_on_the_disk_is_not_exported(workspace):
 
 def test_a_class_that_nobody_looked_for_is_not_exported_as_absent(workspace, tmp_path):
     workspace.add_class("bile duct")
+    with pytest.raises(UsageError, match='nobody has looked for "bile duct"'):
+        workspace.export(only=["hepatic vein", "bile duct"])
     later = write_dataset(tmp_path / "later", {"e": "train"}, frames=1)
     workspace.import_annotations(later, patients=later / "patients.csv", approved=True)
 
@@ -149,6 +151,7 @@ def test_by_centre_needs_a_held_out_centre_and_names_none(tmp_path, cli):
     "options",
     [
         {"format": "voc"},
+        {"only": ["hepatic vien"]},
         {"format": "nnunet", "split": "none"},
         {"format": "clips", "clip_frames": 4},
         {"format": "clips", "clip_spacing_s": float("nan")},

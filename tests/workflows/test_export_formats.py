@@ -97,7 +97,10 @@ def test_yolo_leaves_out_frames_in_which_a_class_is_unknown(tmp_path, cli):
     assert finished.json["frames"] == {"train": 1}
     assert "Left out 8 frames" in finished.err
     assert "100 ignore pixels" not in finished.err
-    assert sum(workspace.export(format="yolo", only=["hepatic vein"]).frames.values()) == 9
+    both = ["masks", "yolo"]
+    with pytest.raises(UsageError, match=r"\(8\), and the other formats would lose them"):
+        workspace.export(format=both)
+    assert sum(workspace.export(format=both, only=["hepatic vein"]).frames.values()) == 9
 
 
 def test_nnunet_has_the_same_pixels_and_folds_by_patient(exported):

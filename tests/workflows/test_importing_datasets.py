@@ -26,8 +26,8 @@ def stored(workspace):
     return [(names[e.patient], np.array(Image.open(e.mask)), e.looked_for) for e in examples]
 
 
-def exported_masks(workspace):
-    folder = workspace.export(split="none").folder
+def exported_masks(workspace, **options):
+    folder = workspace.export(split="none", **options).folder
     return {file.stem: np.array(Image.open(file)) for file in (folder / "masks").iterdir()}
 
 
@@ -104,6 +104,12 @@ def test_an_unlabelled_organ_is_exported_as_ignore(workspace, dsad):
     workspace.import_annotations(dsad, approved=True)
     values = sorted(sorted(set(mask.flat)) for mask in exported_masks(workspace).values())
     assert values == [[0, LIVER, STOMACH], *[[LIVER, 255]] * 3]
+    # No frame speaks of both of these, and what is drawn of one stays.
+    merged = exported_masks(workspace, merge=["liver,ureter"]).values()
+    assert sorted(sorted(set(mask.flat)) for mask in merged) == [
+        [LIVER, STOMACH, 255],
+        *[[LIVER, 255]] * 3,
+    ]
 
 
 @pytest.mark.slow
@@ -131,6 +137,28 @@ def test_organs_that_share_a_class_are_known_only_together(tmp_path, dsad):
     ).problems
     (mask,) = exported_masks(workspace).values()
     assert set(mask.flat) == {3, 255}
+
+
+@pytest.mark.parametrize("white", [255, 7])
+def test_masks_of_one_class_join_and_a_wrong_map_can_be_corrected(workspace, tmp_path, white):
+    picture, mask = drawn_still("scene")
+
+    def take(value, organ, **options):
+        put(tmp_path / "data/images/a.png", encoded(picture))
+        put(tmp_path / "data/masks/a.png", encoded((mask == value).astype(np.uint8) * white))
+        mapping = {white: organ} | ({} if white == 255 else {"*": "background"})
+        return workspace.import_annotations(
+            tmp_path / "data", mapping=mapping, patient_pattern="a", approved=True, **options
+        )
+
+    assert take(1, "colon").taken
+    (problem,) = take(1, "liver").problems
+    assert '"liver" is another class' in problem.cause
+    assert take(1, "liver", revert=True).taken
+    assert take(2, "stomach").taken
+    ((_, joined, looked_for),) = stored(workspace)
+    assert np.array_equal(joined, np.array([0, LIVER, STOMACH])[mask])
+    assert looked_for == {LIVER, STOMACH}
 
 
 def test_the_defects_of_a_dsad_folder_are_named(workspace, dsad):

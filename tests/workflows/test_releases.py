@@ -1,18 +1,43 @@
 import os
 import shutil
+import subprocess
+import sys
+from errno import EXDEV
 from pathlib import Path
+from threading import Event
 
+import cv2
 import pytest
 from sqlalchemy import select, update
 
-from lapdata import LapdataError
+from lapdata import LapdataError, Workspace
 from lapdata.domain.errors import UsageError
 from lapdata.store.tables import patients, releases
-from lapdata.workflows import export_frames
+from lapdata.workflows import export_copies, export_files, export_frames
 from lapdata.workflows.export_layout import FORMATS
 from lapdata.workflows.links import link_patients
 from tests.exported import contents, manifest, redraw
 from tests.workspaces import approved_workspace, square, write_dataset
+
+KILL_EACH = """
+import itertools, os, signal, sys
+from pathlib import Path
+import lapdata.workflows.export
+from lapdata import Workspace
+
+def kill_before_the_step(event, arguments):
+    if event in ("os.rename", "shutil.rmtree") and ".lapdata-partial" in str(arguments):
+        if next(steps) == int(root.name):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+for root in map(Path, sys.argv[1:]):
+    if not os.fork():
+        steps = itertools.count()
+        sys.addaudithook(kill_before_the_step)
+        Workspace.open(root).export(root / "sets/out")
+        os._exit(0)
+    assert os.waitstatus_to_exitcode(os.wait()[1]) == -signal.SIGKILL
+"""
 
 
 @pytest.fixture
@@ -63,11 +88,18 @@ def test_a_release_is_rebuilt_byte_for_byte_after_more_work(workspace, tmp_path,
     assert "earlier split" in finished.err
 
 
-def test_a_rebuild_that_would_differ_is_refused(workspace, tmp_path, monkeypatch):
-    first = workspace.export()
-    shutil.rmtree(first.folder)
+def test_another_encoder_mixes_with_no_release_and_is_named(workspace, tmp_path, monkeypatch):
+    first, installed = workspace.export(), cv2.__version__
+    before = contents(first.folder)
+    monkeypatch.setattr(cv2, "__version__", "99.0")
     monkeypatch.setattr(export_frames, "encode_mask", lambda mask: mask.tobytes())
-    with pytest.raises(LapdataError, match="same bytes"):
+    second = workspace.export()
+    assert {file.stat().st_size for file in second.folder.glob("*/masks/*")} == {96 * 64}
+    copy = workspace.rebuild_release(first.release).folder
+    assert contents(copy) == before
+    shutil.rmtree(copy)
+    shutil.rmtree(first.folder)
+    with pytest.raises(LapdataError, match=f"same bytes.*OpenCV {installed},"):
         workspace.rebuild_release(first.release, tmp_path / "again")
     assert not (tmp_path / "again").exists()
 
@@ -161,7 +193,63 @@ def test_an_edited_file_reaches_neither_the_workspace_nor_a_later_export(workspa
     assert contents(workspace.root / "frames") == own
 
 
-def test_at_every_step_the_folder_is_old_new_or_absent(workspace, tmp_path, monkeypatch):
+@pytest.mark.parametrize("module", [export_files, export_copies])
+def test_an_edit_at_the_worst_moment_reaches_no_export(workspace, tmp_path, monkeypatch, module):
+    first, list_folder, exported = tmp_path / "first", module.list_folder, {}
+
+    def edit_once(folder):
+        listing = list_folder(folder)
+        if not exported:
+            exported.update(contents(first))
+            mask = first / manifest(first)[0]["mask"]
+            mask.write_bytes(mask.read_bytes()[::-1])
+            os.utime(mask, (mask.stat().st_mtime + 1,) * 2)  # The disk's clock may be coarse.
+        return list_folder(folder) if module is export_files else listing
+
+    monkeypatch.setattr(module, "list_folder", edit_once)
+    workspace.export(first)
+    assert contents(workspace.export(tmp_path / "second").folder) == exported
+
+
+def across_disks(*_):
+    raise OSError(EXDEV, os.strerror(EXDEV))
+
+
+@pytest.mark.parametrize("kernel", [None, across_disks, lambda *_: 0])
+def test_files_are_hashed_where_the_kernel_does_not_copy(workspace, painted, monkeypatch, kernel):
+    exported, hashed, sha256 = contents(workspace.export().folder), [], export_copies.sha256
+    monkeypatch.setattr(export_copies, "sha256", lambda c: hashed.append(c) or sha256(c))
+    if kernel:
+        monkeypatch.setattr(os, "copy_file_range", kernel, raising=False)
+    assert contents(workspace.export().folder) == exported
+    assert len(painted) == 8
+    assert len(hashed) == (16 if kernel or not hasattr(os, "copy_file_range") else 0)
+
+
+def test_the_disk_writes_while_files_are_still_being_copied(workspace, monkeypatch):
+    workspace.export()
+    synced, meanwhile = Event(), []
+    monkeypatch.setattr(os, "sync", synced.set)
+    workspace.export(progress=lambda job, *_: "Copying" in job and meanwhile.append(synced.wait(5)))
+    assert meanwhile == [True]
+
+
+@pytest.mark.slow
+def test_a_kill_leaves_the_old_folder_the_new_one_or_none(workspace, tmp_path):
+    old = contents(workspace.export(workspace.root / "sets/out").folder)
+    redraw(workspace, workspace.frames()[0].id, square())
+    # Steps 1 to 16 are the renames, and 17 clears away the old files.
+    roots = [shutil.copytree(workspace.root, tmp_path / str(step)) for step in (1, 2, 9, 16, 17)]
+    new = contents(workspace.export(workspace.root / "sets/out").folder)
+    subprocess.run([sys.executable, "-c", KILL_EACH, *roots], check=True)
+    assert [contents(root / "sets/out") for root in roots] == [old, {}, {}, {}, new]
+    for root in roots:
+        assert contents(Workspace.open(root).export(root / "sets/out").folder) == new
+        assert [folder.name for folder in (root / "sets").iterdir()] == ["out"]
+
+
+@pytest.mark.parametrize("fault", [OSError, KeyboardInterrupt])
+def test_at_every_step_the_folder_is_old_new_or_absent(workspace, tmp_path, monkeypatch, fault):
     folder = tmp_path / "sets/out"
     old = contents(workspace.export(folder).folder)
     redraw(workspace, workspace.frames()[0].id, square())
@@ -170,13 +258,15 @@ def test_at_every_step_the_folder_is_old_new_or_absent(workspace, tmp_path, monk
     def watched(source, target):
         seen.append(contents(folder))
         if next(steps, False):
-            raise OSError("the disk has failed")
+            if fault is KeyboardInterrupt:  # It is raised once the call has returned.
+                rename(source, target)
+            raise fault("the swap has failed")
         return rename(source, target)
 
     monkeypatch.setattr(Path, "rename", watched)
     for failing in (0, 1, 7, 14):
         steps = iter([False] * failing + [True])
-        with pytest.raises(OSError, match="failed"):
+        with pytest.raises(fault, match="failed"):
             workspace.export(folder)
         assert contents(folder) == old
     new = contents(workspace.export(folder).folder)
