@@ -37,7 +37,9 @@ class Clip:
 
     def __init__(self, scratch: Path, data: Path, name: str) -> None:
         self.video = video_of(data, name)
-        self.workspace = Workspace.init(scratch / name)
+        root = Workspace.init(scratch / name).root
+        (root / "lapdata.toml").write_text("screen = false")  # The clips are ex vivo.
+        self.workspace = Workspace.open(root)
         patients = scratch / f"{name}.csv"
         patients.write_text(f"file,patient,split\nvideo.avi,{name},train\n")
         self.workspace.ingest(self.video, patients=patients)

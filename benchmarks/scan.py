@@ -1,6 +1,6 @@
 """The selective scan beside a PyTorch loop and mambapy's `pscan`: alone, and inside Vivim.
 
-The peers need up to 10 GB. Rows that say ms or MB hold those in place of seconds.
+Rows that say ms or MB hold those in place of seconds.
 """
 
 import math
@@ -32,7 +32,8 @@ SCANS = {OURS: selective_scan, LOOP: scan_by_loop, PSCAN: partial(MambaBlock.sel
 FRAMES, STATES, CLASSES = 5, 16, 3
 STRIDES = 4, 8, 16, 32
 # The smallest Vivim and the largest: name, side, and the channels that each stage scans.
-SIZES = ("b0", 256, (64, 128, 320, 512)), ("b3", 512, (128, 256, 640, 1024))
+# At b3's published side of 512, the peers take many minutes and 10 GB.
+SIZES = ("b0", 256, (64, 128, 320, 512)), ("b3", 256, (128, 256, 640, 1024))
 WHOLE_SIDE = 256
 GPU_SIDE, GPU_CLIPS = 512, 2
 
@@ -75,7 +76,9 @@ def cost(name: str, length: int, channels: int) -> tuple[float, float]:
     before = psutil.Process().memory_info().rss
     first_s = best_seconds(work, turns=1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)
-    return first_s if first_s > 2 else best_seconds(work), (peak - before) / 1e6
+    # Three turns of a few milliseconds would time mostly a new process's page faults.
+    turns = max(3, int(0.5 / first_s))
+    return first_s if first_s > 2 else best_seconds(work, turns), (peak - before) / 1e6
 
 
 def drawn(length: int, channels: int) -> list[torch.Tensor]:

@@ -52,9 +52,12 @@ def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
     run = workspace.train("wide", minutes=0.25, device="cpu")
 
     peer_s = wall_seconds(sys.executable, "-c", PEER_LOOP, video, run.folder, scratch / "peer")
-    lapdata_s = wall_seconds(
-        *(sys.executable, "-m", "lapdata", "predict", video),
-        *("--out", scratch / "ours", "--device", "cpu", "--workspace", workspace.root),
-    )
-    job = "overlay and masks of 10 s at 1080p, converting the run to ONNX too"
-    yield Ratio(job, "an OpenCV loop, writing MPEG-4 Part 2", peer_s, lapdata_s)
+    for job, goal in (
+        ("overlay and masks of 10 s at 1080p, the call that converts to ONNX", None),
+        ("the same, a later call", 2),
+    ):
+        lapdata_s = wall_seconds(
+            *(sys.executable, "-m", "lapdata", "predict", video),
+            *("--out", scratch / "ours", "--device", "cpu", "--workspace", workspace.root),
+        )
+        yield Ratio(job, "an OpenCV loop, writing MPEG-4 Part 2", peer_s, lapdata_s, goal)

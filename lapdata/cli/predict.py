@@ -25,6 +25,7 @@ from lapdata.domain.errors import UsageError
 
 if TYPE_CHECKING:
     from lapdata.workflows.predict_live import LiveStatus
+    from lapdata.workflows.predict_video import VideoResult
 
 app = typer.Typer()
 
@@ -64,13 +65,10 @@ def predict(
     Examples: `lapdata predict`, `lapdata predict stills/ --out masks/`,
     `lapdata predict case.mp4 --out overlay/`, `lapdata predict 0 --live`
     """
-    from lapdata.video.probe import VIDEO_SUFFIXES
+    from lapdata.workflows.predict_video import VideoResult
 
-    is_video = path is not None and path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()
-    if sliding and (live or not is_video):
-        raise UsageError("--sliding is for a video file, without --live")
-    if fps is not None and (live or is_video or path is None):
-        raise UsageError("--fps is for a folder of numbered stills")
+    if (sliding or fps is not None) and (live or path is None):
+        raise UsageError("--sliding and --fps need a PATH, and do not go with --live")
     if live:
         if path is None:
             raise UsageError("--live needs a video, or a capture device such as 0")
@@ -81,12 +79,12 @@ def predict(
         return _preannotate(workspace, run, limit, device, as_json)
     if path is None or out is None:
         raise UsageError("give PATH and --out together, or neither to pre-annotate waiting frames")
-    if is_video:
-        return _video(workspace, path, out, run, sliding, device, as_json)
     with progress_bar() as progress:
         result = open_workspace(workspace).predict(
-            path, out, run=run, fps=fps, device=device, progress=progress
+            path, out, run=run, fps=fps, sliding=sliding, device=device, progress=progress
         )
+    if isinstance(result, VideoResult):
+        return _show_video(result, as_json)
     for note in result.notes:
         warn(note)
     if as_json:
@@ -105,21 +103,9 @@ def _show_values(classes: dict[int, str]) -> None:
     say("Values: " + ", ".join(f"{value} {name}" for value, name in classes.items()))
 
 
-def _video(
-    workspace: Path | None,
-    video: Path,
-    out: Path,
-    run: str | None,
-    sliding: bool,
-    device: str | None,
-    as_json: bool,
-) -> None:
+def _show_video(result: "VideoResult", as_json: bool) -> None:
     from lapdata.formats.overlay import NOTICE
 
-    with progress_bar() as progress:
-        result = open_workspace(workspace).predict_video(
-            video, out, run=run, sliding=sliding, device=device, progress=progress
-        )
     warn(NOTICE)
     if not result.gated:
         warn("This video is not one of the workspace's, so nothing in it was blacked out or held.")

@@ -54,6 +54,8 @@ class Backbone(nn.Module):
                 stages = timm.create_model(name, features_only=True, output_stride=16)
         except (AssertionError, RuntimeError, TypeError, ValueError) as error:
             raise UsageError(unusable) from error
+        if getattr(stages, "output_fmt", "NCHW") != "NCHW":
+            raise UsageError(f'the backbone "{name}" puts channels last in its maps; take another')
         self.stages: nn.Module = stages
         self.channels: list[int] = [stages.feature_info.channels()[i] for i in self._picked]
 

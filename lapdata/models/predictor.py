@@ -49,10 +49,15 @@ class Prediction:
     def mask(self) -> Mask:
         """The argmax of `probabilities`, one class at a time, so that they are never all held."""
         best = self._enlarged(0)
-        mask = np.zeros(best.shape, np.uint8)
-        for class_id in range(1, len(self.coarse)):
-            plane = self._enlarged(class_id)
-            mask[plane > best] = class_id
+        plane, mask = np.empty_like(best), np.zeros(best.shape, np.uint8)
+        wins = np.empty(best.shape, bool)
+        # A class that nowhere reaches the mean of all classes cannot win a pixel.
+        contending = self.coarse.max((1, 2)) >= self.coarse.mean(0).min()
+        for class_id in (np.flatnonzero(contending[1:]) + 1).tolist():
+            cv2.resize(self.coarse[class_id], self.size, dst=plane)
+            marks = np.greater(plane, best, out=wins).view(np.uint8)
+            # Ids rise, so the larger is the later winner. Indexing by `wins` is far slower.
+            np.maximum(mask, np.multiply(marks, class_id, out=marks), out=mask)
             np.maximum(best, plane, out=best)
         return mask
 

@@ -13,6 +13,7 @@ from lapdata.domain.arrays import Picture
 from lapdata.domain.errors import InputError
 
 _BT709_MATRIX = 1
+_THOROUGH, _QUICK = {"crf": "18", "preset": "veryfast"}, {"crf": "22", "preset": "ultrafast"}
 _TICK = Fraction(1, 120_000)
 """Every usual frame rate has a whole number of these between frames."""
 
@@ -24,9 +25,12 @@ def write_video(path: Path, pictures: Iterable[Picture], frame_rate: float) -> N
 
 
 def write_timed_video(
-    path: Path, frames: Iterable[tuple[float, Picture]], frame_rate: float
+    path: Path, frames: Iterable[tuple[float, Picture]], frame_rate: float, *, quick: bool = False
 ) -> None:
-    """As `write_video`, with each picture's seconds. `frame_rate` says how long the last lasts."""
+    """As `write_video`, with each picture's seconds. `frame_rate` says how long the last lasts.
+
+    `quick` takes a fraction of the time, for a larger file.
+    """
     remaining = iter(frames)
     first = next(remaining, None)
     if first is None:
@@ -36,7 +40,7 @@ def write_timed_video(
     options = {"fflags": "+bitexact", "movflags": "+faststart"}
     with av.open(str(path.absolute()), "w", format="mp4", container_options=options) as container:
         rate = Fraction(frame_rate).limit_denominator(1001)
-        stream = container.add_stream("libx264", rate, {"crf": "18", "preset": "veryfast"})
+        stream = container.add_stream("libx264", rate, dict(_QUICK if quick else _THOROUGH))
         codec = stream.codec_context
         codec.width, codec.height = width, height
         # Players like 4:2:0 best, but it has no odd sizes.

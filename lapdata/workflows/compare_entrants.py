@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lapdata.domain.errors import UsageError, did_you_mean
 from lapdata.domain.merging import Merge
@@ -13,9 +14,14 @@ from lapdata.domain.progress import Progress
 from lapdata.models.reports import Watch
 from lapdata.store.store import Store
 from lapdata.system.assets import bundled
+from lapdata.system.durable import write_whole
+from lapdata.workflows.clips import admitted_clips, usual_spacing
 from lapdata.workflows.examples import approved_examples
-from lapdata.workflows.runs import Run, find_run, list_runs
+from lapdata.workflows.runs import COMPARED, Run, find_run, list_runs
 from lapdata.workflows.train import train
+
+if TYPE_CHECKING:
+    from lapdata.models.segmenter import NetworkOptions
 
 _LONGEST_STEM = 50
 
@@ -75,7 +81,7 @@ def plan_runs(
     comparison finds its runs again, and another one never takes a stale run.
 
     Each network is built here with its weights. That finds every mistake before any training, and
-    keeps downloads and the painting of masks out of the first recipe's budget.
+    keeps downloads, screening and the painting of masks out of the first recipe's budget.
     """
     from lapdata.models.devices import choose_device
     from lapdata.models.hardware import describe_hardware
@@ -98,6 +104,7 @@ def plan_runs(
         for name in recipes
     ]
     hardware = describe_hardware(choose_device(terms.device))
+    _admit_neighbours(store, [card.recipe.network for card in cards], progress)
     examples = approved_examples(store, ["train", "val"], progress)
     fitted = [example.revision for example in examples if example.split == "train"]
     shared = repr((terms.epochs, terms.minutes and hardware, fitted))
@@ -111,6 +118,23 @@ def plan_runs(
             starting_network(card, store.settings.weights, None)
         progress("Checking recipes", done, len(cards))
     return names
+
+
+def _admit_neighbours(
+    store: Store, networks: Sequence["NetworkOptions"], progress: Progress
+) -> None:
+    """Screening a neighbour can hold an approved frame, which then no recipe may be fitted on."""
+    from lapdata.models.clip_segmenter import ClipOptions
+
+    layouts = {
+        (network.spacing_s, network.clip_frames)
+        for network in networks
+        if isinstance(network, ClipOptions) and network.clip_frames > 1
+    }
+    for spacing_s, length in layouts:
+        examples = approved_examples(store, ["train", "val"], progress)
+        usual_s = usual_spacing(store, [e.frame for e in examples if e.split == "train"])
+        admitted_clips(store, [e.frame for e in examples], spacing_s or usual_s, length, progress)
 
 
 def trained(store: Store, recipe: str, name: str, terms: Terms, watch: Watch) -> Run:
@@ -127,4 +151,6 @@ def trained(store: Store, recipe: str, name: str, terms: Terms, watch: Watch) ->
             merge=terms.merge,
             watch=watch,
         )
-    return find_run(store, name)
+    run = find_run(store, name)
+    write_whole(run.folder / COMPARED, b"")
+    return run

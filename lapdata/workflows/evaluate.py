@@ -21,6 +21,7 @@ from lapdata.store.store import Store
 from lapdata.store.tables import events
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.browse_relabel import MODEL_INFLUENCE
+from lapdata.workflows.clips import admitted_clips
 from lapdata.workflows.evaluate_folder import MaskFolder
 from lapdata.workflows.evaluation import Evaluation, Speed
 from lapdata.workflows.evaluation_record import Recorder
@@ -204,6 +205,10 @@ def _picture(example: Example) -> tuple[Example, Picture]:
 def predictions_for(
     store: Store, predictor: "Predictor", examples: Sequence[Example]
 ) -> Iterator[tuple[Example, "Prediction"]]:
+    """Neighbours pass the gate as in training, so that a clip is blacked out in all its frames."""
+    if predictor.spacing_s:
+        ids = [example.frame for example in examples]
+        admitted_clips(store, ids, predictor.spacing_s, predictor.clip_frames)
     return predict_frames(store, predictor, ((e, e.frame, e.image) for e in examples))
 
 

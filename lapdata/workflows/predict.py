@@ -1,4 +1,4 @@
-"""A run's masks for any pictures."""
+"""A run's masks for any pictures or video."""
 
 import re
 from collections import Counter, defaultdict
@@ -16,6 +16,7 @@ from lapdata.formats.masks import encode_mask, may_be_own_mask
 from lapdata.store.store import Store
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
+from lapdata.workflows.predict_video import VideoResult, predict_video
 from lapdata.workflows.runs import find_run
 
 if TYPE_CHECKING:
@@ -43,16 +44,27 @@ def predict(
     *,
     run: str | None = None,
     fps: float | None = None,
+    sliding: bool = False,
     device: str | None = None,
     progress: Progress = no_progress,
-) -> PredictResult:
+) -> PredictResult | VideoResult:
     """Write `out/NAME.png`, class ids at the picture's size, for each picture at or below `path`.
 
     `run` is the latest finished one by default. A picture that gets no mask is in `problems`.
     With `fps`, the last number in a picture's name counts frames at that rate, which gives a run
-    that sees clips their neighbours.
+    that sees clips their neighbours. A video file goes to `predict_video`, with `sliding`.
     """
+    from lapdata.video.probe import VIDEO_SUFFIXES
+
     path, out = Path(path), Path(out)
+    if path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir():
+        if fps is not None:
+            raise UsageError("--fps is for a folder of numbered stills")
+        return predict_video(
+            store, path, out, run=run, sliding=sliding, device=device, progress=progress
+        )
+    if sliding:
+        raise UsageError("--sliding is for a video file")
     if fps is not None and not 0 < fps <= 1000:
         raise UsageError("--fps must be above 0 and at most 1000")
     chosen = find_run(store, run)

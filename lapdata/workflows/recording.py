@@ -38,7 +38,7 @@ class Recording:
     def encode(self, shown: Iterable[tuple[float, Picture]], frame_rate: float) -> None:
         """Write the overlay, and then the list of the frames that were added meanwhile."""
         even = ((time_s, _with_even_sides(picture)) for time_s, picture in shown)
-        write_timed_video(self._folder / OVERLAY, even, frame_rate)
+        write_timed_video(self._folder / OVERLAY, even, frame_rate, quick=True)
         (self._folder / FRAMES).write_bytes(encode_csv(_COLUMNS, sorted(self._rows)))
 
 

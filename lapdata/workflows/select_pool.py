@@ -24,6 +24,7 @@ from lapdata.store.selections import IS_SELECTED
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, patients
 from lapdata.workflows.assigning import IS_NEW
+from lapdata.workflows.clips import find_clips
 from lapdata.workflows.predict_frames import predict_frames
 from lapdata.workflows.runs import Run
 
@@ -141,17 +142,24 @@ class Looking:
         predictor = Predictor.load(self._run.folder, self._device, len(places))
         if isinstance(predictor.network, QuickNet) and self._keeps_patches:
             return self.summarise_with(predictor.network.head.cpu(), predictor.merge, places)
-        sources = self._sources(places)
+        sources, ids = self._sources(places), [self._rows[place].id for place in places]
+        if predictor.spacing_s:
+            # A clip's score changes with any of its pictures.
+            clips = find_clips(self._store, ids, predictor.spacing_s, predictor.clip_frames)
+            for at, (source, frame) in enumerate(zip(sources, ids, strict=True)):
+                seen = "".join(one.checksum for one in clips.get(frame, ())) or source.checksum
+                sources[at] = Source(source.image, sha256(seen.encode()).hexdigest())
         identity = sha256((self._run.folder / CARD).read_bytes()).hexdigest()[:8]
         kind = f"scores-{self._run.name}-{identity}"
-        score = partial(self._score_entries, predictor)
+        score = partial(self._score_entries, predictor, dict(zip(sources, ids, strict=True)))
         cache = FrameCache(self._store.root, kind, score, read=lambda source: source)
         cache.fill(sources, "Scoring frames", self._progress)
         return np.array([cache.get(source)["summary"] for source in sources])
 
-    def _score_entries(self, predictor: "Predictor", sources: Iterable[Source]) -> Iterator[Entry]:
-        ids = {row.sha256: row.id for row in self._rows}
-        scored = ((None, ids[source.checksum], source.image) for source in sources)
+    def _score_entries(
+        self, predictor: "Predictor", ids: dict[Source, str], sources: Iterable[Source]
+    ) -> Iterator[Entry]:
+        scored = ((None, ids[source], source.image) for source in sources)
         for _, prediction in predict_frames(self._store, predictor, scored):
             yield {"summary": summarised(prediction.coarse[:, ::_SCORED_STRIDE, ::_SCORED_STRIDE])}
 

@@ -114,10 +114,6 @@ def train(
             _resume(store, run, request) if run else _begin(store, name, request, progress)
         )
         fitted = runs.run_examples(store, run, "fitted")
-        if not fitted:
-            raise LapdataError(
-                f'every frame of run "{name}" is now held or erased; give another --name'
-            )
         # A link or a correction found since may have put a val patient among the fitted ones.
         seen = runs.used_patients(store, run, "fitted")
         tuned = [
@@ -128,6 +124,10 @@ def train(
         if network.clip_frames > 1 and not card.outcome:
             card = _with_spacing(store, run, card, fitted)
             fitted, tuned = (_with_clips(store, card, each, progress) for each in (fitted, tuned))
+        if not fitted:
+            raise LapdataError(
+                f'every frame of run "{name}" is now held or erased; give another --name'
+            )
         if card.outcome:
             outcome = card.outcome
         elif isinstance(network, QuickNet):
@@ -171,9 +171,14 @@ def _with_spacing(store: Store, run: Run, card: "RunCard", fitted: Sequence[Exam
 def _with_clips(
     store: Store, card: "RunCard", examples: Sequence[Example], progress: Progress
 ) -> list[Example]:
+    """Less any example that the screening of its neighbours holds."""
     ids, frames = [example.frame for example in examples], card.recipe.network.clip_frames
     clips = admitted_clips(store, ids, card.spacing_s, frames, progress)
-    return [replace(e, clip=tuple(one.image for one in clips.get(e.frame, ()))) for e in examples]
+    return [
+        replace(example, clip=tuple(one.image for one in clips[example.frame]))
+        for example in examples
+        if example.frame in clips
+    ]
 
 
 def _free_name(store: Store, recipe: str) -> str:

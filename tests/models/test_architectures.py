@@ -14,6 +14,8 @@ from tests.stand_in_encoder import stand_in_encoder  # noqa: F401
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, NO_GPU])]
+# convlstm-unet holds a U-Net, and the other baselines' state and dropout are as fpn's.
+RESUMED = [n for n in TINY_NETWORKS if n not in ("unet", "attention-unet", "deeplabv3plus")]
 
 
 @pytest.fixture(params=ARCHITECTURES)
@@ -79,7 +81,7 @@ def test_it_overfits_a_few_frames_and_loads_again(architecture, device, tmp_path
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "schedule"),
-    [*((name, "linear") for name in TINY_NETWORKS), ("amay-net", "plateau")],
+    [*((name, "linear") for name in RESUMED), ("amay-net", "plateau")],
 )
 def test_a_resumed_run_equals_an_undisturbed_one(architecture, schedule, tmp_path):
     examples = draw_examples(tmp_path, range(6))

@@ -22,6 +22,12 @@ from tests.models.drawn import TINY_NETWORKS, draw_examples, draw_frame, fit, ti
 
 MANY = 100_000
 PICTURES = [draw_frame(seed, 150, 100)[0] for seed in range(4)]
+# A network that sees clips has no ONNX form, and attention-unet holds every layer of unet.
+EXPORTED = [
+    name
+    for name in ARCHITECTURES
+    if name != "unet" and tiny_card(name).recipe.network.clip_frames == 1
+]
 
 
 def one_node_model(operator, shape, weights=(), **attributes):
@@ -150,7 +156,7 @@ def test_a_converted_run_is_kept_shared_and_made_again_if_damaged(tmp_path, monk
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", EXPORTED)
 def test_every_architecture_exports_for_pictures_of_any_size(architecture, tmp_path):
     card = {"classes": ["background", "肝", "box", "x"], "merged": [[2, 3]]}
     if architecture in TINY_NETWORKS:

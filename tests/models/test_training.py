@@ -108,6 +108,7 @@ def test_the_plateau_schedule_cuts_after_5_epochs_and_stops_after_10():
     assert position.done == 1
 
 
+@pytest.mark.slow
 def test_a_class_that_few_frames_looked_for_is_still_learned(tmp_path):
     examples = draw_examples(tmp_path, [0])
     for seed in range(1, 8):
@@ -135,7 +136,11 @@ def test_mixed_sizes_and_merged_classes(tmp_path):
 
 def test_the_mask_is_the_argmax_of_the_probabilities():
     prediction = Prediction(np.random.default_rng(0).random((5, 7, 9), np.float32), (41, 30))
+    prediction.coarse[2] = 0
     assert np.array_equal(prediction.mask(), prediction.probabilities().argmax(0))
+    # The last class wins only between two pixels.
+    between = Prediction(np.float32([[[0.6, 0]], [[0, 0.6]], [[0.4, 0.4]]]), (5, 1))
+    assert between.mask().tolist() == [[0, 0, 2, 1, 1]]
 
 
 def test_a_run_starts_from_its_parent_even_with_a_class_added(tmp_path, examples):

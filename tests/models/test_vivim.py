@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import save_file
 from torch.nn import functional as F
 
-from lapdata.domain.errors import InputError
+from lapdata.domain.errors import InputError, UsageError
 from lapdata.models import boundary_losses, mamba, vivit
 from lapdata.models.architectures import build_network
 from lapdata.models.augmentation import augmented
@@ -79,6 +79,21 @@ def test_segformer_weights_load_from_a_segmenters_file(tmp_path):
     save_file({"other": torch.zeros(1)}, tmp_path / "lab" / "b0" / "model.safetensors")
     with pytest.raises(InputError, match="does not hold the weights of segformer-b0"):
         stages.load_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("backbone", ["test_convnext", "pvt_v2_b0"])
+def test_other_timm_backbones_run_a_stage_at_a_time(backbone):
+    network = Vivim(tiny_card("vivim", {"backbone": backbone}).recipe.network, 3).eval()
+    clip = torch.randn(1, 3, 3, 64, 96)
+    staged = network.backbone.staged(clip[0], lambda _, maps: maps)
+    torch.testing.assert_close(staged, network.backbone(clip[0]))
+    network.loss(clip, truth_of(draw_frame(0)[1]))[0].backward()
+    assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+
+
+def test_a_backbone_with_channels_last_is_refused():
+    with pytest.raises(UsageError, match="channels last"):
+        Vivim(tiny_card("vivim", {"backbone": "test_mambaout"}).recipe.network, 3)
 
 
 def test_the_mixer_follows_its_formulas():

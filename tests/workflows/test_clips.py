@@ -1,5 +1,7 @@
+import shutil
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from sqlalchemy import event, select, update
 
 from lapdata import Workspace
 from lapdata.domain.errors import UsageError
+from lapdata.domain.progress import no_progress
 from lapdata.formats.images import read_picture
 from lapdata.models import training
 from lapdata.models.predictor import Predictor
@@ -19,8 +22,9 @@ from lapdata.workflows.clips import admitted_clips, find_clips, usual_spacing
 from lapdata.workflows.examples import approved_examples
 from lapdata.workflows.runs import find_run
 from lapdata.workflows.screening import Gate
+from lapdata.workflows.select_pool import Looking, read_rows
 from tests.models.drawn import one_thread, tiny_card  # noqa: F401
-from tests.screened import ByColour, film, holds, screened_workspace, with_screen
+from tests.screened import ByColour, film, holds, picture_of, screened_workspace, with_screen
 from tests.workspaces import write_dataset
 
 RECIPE = """extends = "vivim"
@@ -200,6 +204,50 @@ def test_a_neighbour_that_the_screen_holds_is_not_trained_on(tmp_path, monkeypat
     held = {frame for frame, mark in zip(ids, holds(workspace, ids), strict=True) if mark == "H"}
     assert ids[-1] in held
     assert set(clips) == {one.frame for clip in clips.values() for one in clip} == set(ids) - held
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["train", "compare"])
+def test_an_approved_frame_beside_a_held_neighbour_is_not_fitted(
+    tmp_path, stand_in_screen, monkeypatch, command
+):
+    places = {"a": [*every(1, 2), *every(1, 2, "y")], "v": every(1, 1)}
+    workspace, named = footage(tmp_path, places, unlabelled=["a_0"])
+    cv2.imwrite(str(named["a_0"].image), np.ascontiguousarray(picture_of("X", "room")))
+    workspace = with_screen(workspace)
+    if command == "train":
+        assert workspace.train("tiny").frames == 2
+    else:
+        monkeypatch.setattr("lapdata.workflows.compare._MOST_TIMINGS", 1)
+        (workspace.root / "models/still.toml").write_text('extends = "tiny"\nnetwork.scans = []')
+        result = workspace.compare(["still", "tiny"], epochs=1)
+        assert [model.cost.frames for model in result.models] == [2, 2]
+
+
+@pytest.fixture
+def copied(trained, tmp_path):
+    return Workspace.open(shutil.copytree(trained[0].root, tmp_path / "copy"))
+
+
+@pytest.mark.slow
+def test_a_scored_frames_neighbours_pass_the_gate(copied, stand_in_screen):
+    with_screen(copied).evaluate()
+    assert stand_in_screen.seen == 1
+
+
+def test_selection_scores_a_frame_again_when_its_clip_changes(trained, copied):
+    named = trained[1]
+
+    def scores():
+        with copied.reading() as connection:
+            rows = read_rows(connection)
+        looking = Looking(copied, rows, find_run(copied, None), 10, None, no_progress)
+        return looking._summarise(np.array([[row.id for row in rows].index(named["a_0"].id)]))
+
+    before = scores()
+    with copied.writing() as connection:
+        connection.execute(update(frames).where(frames.c.id == named["a_1"].id), {"held": True})
+    assert not np.array_equal(scores(), before)
 
 
 def test_an_unreadable_frame_is_a_problem_for_itself_alone(trained, tmp_path):

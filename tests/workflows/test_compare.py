@@ -11,6 +11,7 @@ from lapdata.domain.errors import InputError, SplitError, UsageError, WeightsErr
 from lapdata.store.tables import patients
 from lapdata.workflows import compare_entrants
 from lapdata.workflows.comparison_tables import as_markdown
+from lapdata.workflows.runs import find_run
 from tests.models.drawn import add_tiny_recipe, one_thread  # noqa: F401
 from tests.workspaces import approved_workspace
 
@@ -44,6 +45,7 @@ def workspace(original, tmp_path, monkeypatch):
 def test_recipes_runs_and_masks_in_one_table_with_evaluates_scores(workspace, cli):
     workspace.train("tiny", epochs=8, name="first")
     shown = cli("compare", "shifted", "plain", "first", "--epochs=2", "--split=test", "--out=table")
+    assert find_run(workspace, None).name == "first"
     markdown = (workspace.root / "table/comparison.md").read_text()
     assert markdown in shown.out and "tuning" not in markdown
     for words in "12 frames of 6 patients", "unequal budgets", "in torch", "t-IoU", "(the truth)":
@@ -63,7 +65,7 @@ def test_recipes_runs_and_masks_in_one_table_with_evaluates_scores(workspace, cl
 
 
 @pytest.mark.slow
-def test_a_rerun_keeps_finished_runs_but_never_a_stale_one(workspace):
+def test_a_rerun_keeps_finished_runs_but_never_a_stale_one(workspace, caplog):
     def stop(status):
         if status.run.startswith("plain"):
             raise KeyboardInterrupt
@@ -77,6 +79,7 @@ def test_a_rerun_keeps_finished_runs_but_never_a_stale_one(workspace):
         workspace.compare(["tiny", "plain"], epochs=1, watch=stop)
     result, names = trained(epochs=1)
     assert names == ["plain"] and result.tuning and not result.notes
+    assert find_run(workspace, None).recipe == "plain" and "run of a comparison" in caplog.text
     assert result.models[1].difference.mean["dice"].interval is None
     assert "no intervals" in as_markdown(result) and "(tuning scores)" in as_markdown(result)
     add_recipe(workspace, "plain", "network.multiscale = false")

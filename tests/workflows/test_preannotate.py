@@ -9,12 +9,10 @@ from lapdata.domain.errors import UsageError
 from lapdata.geometry.rasterise import rasterise
 from lapdata.workflows.proposals import Proposal, attach
 from lapdata.workflows.queues import open_tasks
+from tests.models.drawn import add_tiny_recipe, one_thread  # noqa: F401
 from tests.workspaces import TEAM, approved_workspace, square, write_dataset
 
 SIDES = {"e": "train", "f": "val", "g": "test", "h": "external"}
-RECIPE = (
-    'extends = "amay-net"\n[network]\npretrained = false\n[training]\nwidth = 96\nfit_width = false'
-)
 
 
 @pytest.fixture
@@ -24,9 +22,7 @@ def workspace(tmp_path):
     made.ingest(data / "images", patients=data / "patients.csv")
     for name, tier in TEAM.items():
         made.add_person(name, tier)
-    (made.root / "models").mkdir()
-    (made.root / "models/tiny.toml").write_text(RECIPE)
-    return made
+    return add_tiny_recipe(made, "rate = 0.02")
 
 
 def test_a_run_proposes_for_training_patients_only_and_changes_no_state(workspace, tmp_path):

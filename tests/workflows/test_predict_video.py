@@ -95,12 +95,19 @@ def test_a_turned_video_of_odd_size_plays_upright_in_420(workspace, tmp_path):
         prepare=lambda stream: stream.set_display_rotation(90),
     )
     assert [number_in(picture()) for _, picture in Footage(video).frames()] == [0, 1, 2]
-    result = workspace.predict_video(video, tmp_path / "out")
+    result = workspace.predict(video, tmp_path / "out")
     assert read_mask(result.masks / "000002.png").shape == (97, 161)
     with av.open(str(result.overlay)) as container:
         [stream] = container.streams
         assert (stream.width, stream.height, stream.pix_fmt) == (162, 98, "yuv420p")
         assert [frame.rotation for frame in container.decode(stream)] == [0] * 3
+
+
+def test_an_option_for_another_kind_of_input_is_refused(workspace, tmp_path, cli):
+    video = make_video(tmp_path / "a.mp4", count=2)
+    for wrong in (video, "--fps=1"), (tmp_path, "--sliding"), (video, "--live", "--sliding"):
+        assert "--" in cli("predict", *wrong, "--out=out", "-w", workspace.root, status=2).err
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_failure_keeps_the_earlier_result_and_other_files_are_safe(workspace, tmp_path):
