@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 
-.PHONY: demo test test-fast lint benchmarks
+.PHONY: demo test test-fast lint docs benchmarks
 
 demo: $(VENV)/installed
 	$(BIN)/lapdata demo
@@ -19,6 +19,9 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/installed
+	$(BIN)/python docs/references.py
 
 benchmarks: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks

@@ -66,6 +66,7 @@ def browse(
                 if refreshed.predicted and not browsing.waiting:
                     say("The predictions are complete; reload the page to see them all.")
     say("Stopped FiftyOne.")
+    suggest("lapdata status")
 
 
 def _introduce(browsing: "Browsing") -> None:

@@ -15,6 +15,7 @@ def demo(
     folder: Annotated[
         Path | None, typer.Argument(metavar="[DIR]", help="A new folder. Default: lapdata-demo.")
     ] = None,
+    minutes: Annotated[float, typer.Option(help="Wall time for each of its three runs.")] = 0.4,
 ) -> None:
     """Take drawn videos through the whole loop, with scripts for people and no download.
 
@@ -23,7 +24,9 @@ def demo(
     import lapdata
 
     with progress_bar() as progress:
-        result = lapdata.demo(folder, narrate=lambda step: say(f"$ {step}"), progress=progress)
+        result = lapdata.demo(
+            folder, minutes=minutes, narrate=lambda step: say(f"$ {step}"), progress=progress
+        )
     states = ", ".join(f"{number} {state}" for state, number in result.status.states.items())
     say(f"\n{count(result.status.frames, 'drawn frame')}: {states}.")
     if scores := result.training.outcome.tuning_scores:

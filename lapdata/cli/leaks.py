@@ -68,6 +68,11 @@ def leaks(
             suggest(f"open {audit.sheet}" if audit.sheet else "split the data again, by patient")
         else:
             say("No leak was found.")
+            suggest(
+                "add --patients or --patient-pattern, to look for shared patients too"
+                if audit.patients is None
+                else "lapdata score PRED TRUTH, on the test side"
+            )
     exit_on_problems(audit.problems)
     if audit.leaks:
         raise typer.Exit(1)

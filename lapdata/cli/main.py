@@ -3,6 +3,7 @@
 import gc
 import io
 import sys
+from typing import Annotated
 
 import typer
 
@@ -35,12 +36,13 @@ from lapdata.cli import (
 from lapdata.cli import qc_agreement as qc_agreement
 from lapdata.cli import qc_check as qc_check
 from lapdata.cli import serve as serve  # Adds its commands to `review` and `team`.
-from lapdata.cli.console import err
+from lapdata.cli.console import err, say
 from lapdata.domain.errors import LapdataError, UsageError
 
 app = typer.Typer(
     name="lapdata",
     help="Turn laparoscopic video into a reviewed, leak-free segmentation dataset.",
+    epilog="New here? Run `lapdata demo`. In a workspace, `lapdata status` says what to do next.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
@@ -73,6 +75,23 @@ for module in (
     leaks,
 ):
     app.add_typer(module.app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"lapdata {version('lapdata')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

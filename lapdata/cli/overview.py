@@ -23,9 +23,11 @@ def status(json: JsonOption = False, workspace: WorkspaceOption = None) -> None:
 
     Example: `lapdata status`
     """
-    found = open_workspace(workspace).status()
+    opened = open_workspace(workspace)
+    found = opened.status()
     if json:
         return show_json(found)
+    say(f"Workspace {opened.root}")
     say(
         f"{count(found.frames, 'frame')} of {count(found.patients, 'patient')}, "
         f"{count(found.videos, 'video')}, {count(found.runs, 'run')}, "
@@ -58,6 +60,9 @@ def frames(
     found = open_workspace(workspace).frames(state=state, split=split, patient=patient, flag=flag)
     if json:
         return show_json(found)
+    if not found:
+        say("No frame fits." if state or split or patient or flag else "There is no frame yet.")
+        return suggest("lapdata status")
     rows = (
         (f.id, f.patient, f.source, _clock(f.time_s), f.state, f.split, " ".join(f.flags))
         for f in found[:_FRAMES_SHOWN]
@@ -90,7 +95,9 @@ def log(
         known = ", ".join(str(part) for part in about if part)
         words = (entry.at[:19].replace("T", " "), "UTC ", entry.event, who, known and f"({known})")
         say(" ".join(filter(None, words)) + (entry.detail and f": {entry.detail}"))
-    return None
+    if info.state == "approved":
+        return suggest(f"lapdata status; or, if it is wrong, lapdata review reopen {info.id[:8]}")
+    return suggest("lapdata status")
 
 
 def _show_team(found: "Status") -> None:

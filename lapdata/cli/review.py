@@ -87,7 +87,7 @@ def show_awaited(awaited: "list[Awaited]") -> None:
 
 @review_app.command()
 def pack(
-    person: str,
+    person: Annotated[str, typer.Argument(help="Whose queue. An empty one is filled first.")],
     out: Annotated[Path | None, typer.Option(help="A new folder. Default: under packs/.")] = None,
     json: JsonOption = False,
     workspace: WorkspaceOption = None,
@@ -158,7 +158,8 @@ def aside(json: JsonOption = False, workspace: WorkspaceOption = None) -> None:
     if json:
         return show_json(answers)
     if not answers:
-        return say("No answer is aside.")
+        say("No answer is aside.")
+        return suggest("lapdata status")
     rows = ((a.id, a.frame, a.person, a.tier, a.doubt) for a in answers)
     show_table(("answer", "frame", "person", "tier", "why"), rows)
     return suggest("lapdata review resolve ANSWER --take, or --dismiss")

@@ -52,7 +52,7 @@ def serve(
     host: Annotated[
         str | None, typer.Option(help="Open it to the network on this name or address, over TLS.")
     ] = None,
-    port: int = 8080,
+    port: Annotated[int, typer.Option(help="The port to listen on.")] = 8080,
     certificate: Annotated[
         Path | None, typer.Option(help="A PEM certificate. Default: a generated one.")
     ] = None,
@@ -70,7 +70,9 @@ def serve(
 ) -> None:
     """Run Label Studio for the team, and keep its queues in sync until Ctrl+C.
 
-    Example: `lapdata review serve --host review.hospital.example`
+    Without --host, only this machine can connect. The first start installs it (900 MB).
+
+    Examples: `lapdata review serve`, `lapdata review serve --host review.hospital.example`
     """
     from lapdata.integrations.label_studio.network import Network
 
@@ -139,7 +141,9 @@ def logins(
 
 
 @team_app.command("reset-password")
-def reset_password(name: str, workspace: WorkspaceOption = None) -> None:
+def reset_password(
+    name: Annotated[str, typer.Argument(help="Whose password.")], workspace: WorkspaceOption = None
+) -> None:
     """Give a person a new password for Label Studio, and log them out everywhere.
 
     Example: `lapdata team reset-password resident1`
@@ -217,7 +221,12 @@ class _Reporter:
         if ready.tls and ready.tls.self_signed:
             say(f"Browsers will warn once. The certificate's SHA-256 is {ready.tls.fingerprint}")
         say("Serving. Ctrl+C stops.")
-        suggest("lapdata review assign, in another terminal, whenever the queues run low")
+        status = self._workspace.status()
+        if any(queue.waiting for queue in status.queues):
+            suggest("lapdata review assign, in another terminal, whenever the queues run low")
+        else:
+            warn("Every queue is empty, so nobody has a frame to work on yet.")
+            suggest(f"in another terminal, {status.next_step}")
 
     def _wind_down(self, number: int, _: object) -> None:
         signal.signal(number, signal.default_int_handler)  # A second one does not wait.

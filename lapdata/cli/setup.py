@@ -7,6 +7,7 @@ import typer
 
 from lapdata.cli.console import say, show_json, show_table, suggest
 from lapdata.cli.options import EncodingOption, JsonOption, WorkspaceOption, open_workspace
+from lapdata.domain.errors import UsageError
 
 app = typer.Typer()
 classes_app = typer.Typer(help="List, add and rename classes.", no_args_is_help=True)
@@ -15,6 +16,9 @@ app.add_typer(classes_app, name="classes")
 
 @app.command()
 def init(
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[DIR]", help="Where. Default: the current folder.")
+    ] = None,
     preset: Annotated[
         str | None, typer.Option(help="liver (the default), cholecseg8k, endoscapes or dsad.")
     ] = None,
@@ -24,16 +28,20 @@ def init(
     encoding: EncodingOption = None,
     workspace: WorkspaceOption = None,
 ) -> None:
-    """Make a workspace in the current folder.
+    """Make a workspace, or replace the classes of one in which none is used yet.
 
-    Example: `lapdata init --preset endoscapes`
+    Example: `lapdata init study --preset endoscapes`
     """
     from lapdata import Workspace
 
-    made = Workspace.init(workspace or ".", preset=preset, classes=classes, encoding=encoding)
+    if folder and workspace:
+        raise UsageError("give either DIR or --workspace, not both")
+    folder = folder or workspace or Path()
+    made = Workspace.init(folder, preset=preset, classes=classes, encoding=encoding)
     names = made.classes().names
     say(f"{made.root} is a workspace with the classes: {', '.join(names)}")
-    suggest("lapdata ingest VIDEOS")
+    go_there = "" if made.root == Path.cwd() else f'cd "{folder}", then '
+    suggest(go_there + made.status().next_step)
 
 
 @classes_app.command("list")
@@ -46,12 +54,13 @@ def list_classes(json: JsonOption = False, workspace: WorkspaceOption = None) ->
     if json:
         return show_json(classes)
     rows = ((item.id, item.name, item.colour, ", ".join(item.aliases)) for item in classes)
-    return show_table(("id", "name", "colour", "aliases"), rows)
+    show_table(("id", "name", "colour", "aliases"), rows)
+    return suggest("lapdata classes add NAME if one is missing, or else lapdata status")
 
 
 @classes_app.command()
 def add(
-    name: str,
+    name: Annotated[str, typer.Argument(help="What annotators will see.")],
     colour: Annotated[str | None, typer.Option(help="As #rrggbb.")] = None,
     workspace: WorkspaceOption = None,
 ) -> None:
@@ -65,7 +74,11 @@ def add(
 
 
 @classes_app.command()
-def rename(old: str, new: str, workspace: WorkspaceOption = None) -> None:
+def rename(
+    old: Annotated[str, typer.Argument(help="Its name now.")],
+    new: Annotated[str, typer.Argument(help="A name that no other class has had.")],
+    workspace: WorkspaceOption = None,
+) -> None:
     """Rename a class. It keeps its id, and the old name stays as an alias.
 
     Example: `lapdata classes rename tool instrument`

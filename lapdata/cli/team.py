@@ -14,7 +14,7 @@ app.add_typer(team_app, name="team")
 
 @team_app.command()
 def add(
-    name: str,
+    name: Annotated[str, typer.Argument(help="Colleagues see it; exports do not.")],
     role: Annotated[
         list[str], typer.Option(help="annotator, intermediate or auditor. Repeat it for several.")
     ],
@@ -24,9 +24,10 @@ def add(
 
     Example: `lapdata team add resident1 --role annotator`
     """
-    person = open_workspace(workspace).add_person(name, role)
+    opened = open_workspace(workspace)
+    person = opened.add_person(name, role)
     say(f"{person.name} is on the team as {' and '.join(sorted(person.roles))}.")
-    suggest("lapdata status")
+    suggest(opened.status().next_step)
 
 
 @team_app.command("list")
@@ -38,11 +39,17 @@ def list_team(json: JsonOption = False, workspace: WorkspaceOption = None) -> No
     team = open_workspace(workspace).team()
     if json:
         return show_json(team)
-    return show_table(("name", "roles"), ((p.name, ", ".join(sorted(p.roles))) for p in team))
+    if not team:
+        say("There is no team yet.")
+        return suggest("lapdata team add NAME --role annotator")
+    show_table(("name", "roles"), ((p.name, ", ".join(sorted(p.roles))) for p in team))
+    return suggest("lapdata status, which shows each person's queue")
 
 
 @team_app.command()
-def remove(name: str, workspace: WorkspaceOption = None) -> None:
+def remove(
+    name: Annotated[str, typer.Argument(help="Who leaves.")], workspace: WorkspaceOption = None
+) -> None:
     """Take a person off the team. Their work stays, and their queue is handed on.
 
     Example: `lapdata team remove resident1`

@@ -157,4 +157,4 @@ def _show(result: "TrainResult") -> None:
         say(f"Tuning scores, not test scores: pooled over {frames}.")
         rows = [*scores.dice.items(), ("mean", scores.mean_dice)]
         show_table(["class", "val Dice"], [(name, _score(dice)) for name, dice in rows])
-    suggest(f"lapdata predict PICTURES --out masks --run {result.run}")
+    suggest("lapdata select 50 for the frames that it is unsure of, or lapdata evaluate")

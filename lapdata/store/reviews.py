@@ -22,6 +22,8 @@ NOT_EXCLUDED = frames.c.patient_id.not_in(
 
 SKIPPED = "skipped"
 
+NO_TEAM = "there is no team yet; start with `lapdata team add NAME --role annotator`"
+
 _SHORTEST_PREFIX = 4
 
 
@@ -45,7 +47,7 @@ def find_person(connection: Connection, name: str, *, or_left: bool = False) -> 
         if name_key(person.name) == name_key(name):
             return person
     hint = did_you_mean(name, (person.name for person in team))
-    raise UsageError(f'"{name}" is not on the team{hint or "; add people with `lapdata team add`"}')
+    raise UsageError(f'"{name}" is not on the team{hint}' if team else NO_TEAM)
 
 
 def frames_starting(typed: str) -> ColumnElement[bool]:

@@ -12,6 +12,7 @@ from lapdata.domain.review import STATE_OF_TIER, Person, Purpose, State, Tier
 from lapdata.store.findings import SUSPICION
 from lapdata.store.gate import IN_SEGMENT, NOT_HELD
 from lapdata.store.reviews import (
+    NO_TEAM,
     NOT_EXCLUDED,
     TIME_ORDER,
     among,
@@ -86,7 +87,7 @@ def assign(
             if to is not None:
                 team = [find_person(desk.connection, to)]
             if not team:
-                raise UsageError("there is no team yet; add people with `lapdata team add`")
+                raise UsageError(NO_TEAM)
             named = list(dict.fromkeys(find_frame(desk.connection, typed) for typed in frame_ids))
             queues = _Queues(desk)
             if calibration:

@@ -1,12 +1,13 @@
 """Adding and renaming classes. An id never changes its meaning."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 
 from sqlalchemy import delete, insert, select, update
 
 from lapdata.domain.classes import ClassSet, LabelClass, default_colour, label_key
-from lapdata.domain.errors import UsageError
+from lapdata.domain.errors import InputError, UsageError, did_you_mean
 from lapdata.store import tables
 from lapdata.store.store import Store, read_classes
 
@@ -18,7 +19,7 @@ def add_class(store: Store, name: str, colour: str | None = None) -> LabelClass:
     with store.writing() as connection:
         known = read_classes(connection)
         added = LabelClass(len(known), _tidy(name), (colour or default_colour(len(known))).lower())
-        ClassSet([*known, added])  # Refuses a name that is taken.
+        _require_distinct([*known, added])
         connection.execute(insert(tables.classes), asdict(added))
     return added
 
@@ -27,7 +28,9 @@ def rename_class(store: Store, old: str, new: str) -> LabelClass:
     """The old name stays as an alias, so files that use it keep their meaning."""
     with store.writing() as connection:
         known = read_classes(connection)
-        class_id = known.resolve(old)
+        class_id = known.find(old)
+        if class_id is None:
+            raise UsageError(f'there is no class "{old}"{did_you_mean(old, known.names)}')
         if class_id >= len(known):
             raise UsageError(f'"{old}" cannot be renamed')
         before = known[class_id]
@@ -35,7 +38,7 @@ def rename_class(store: Store, old: str, new: str) -> LabelClass:
             name for name in (*before.aliases, before.name) if label_key(name) != label_key(new)
         )
         after = replace(before, name=_tidy(new), aliases=tuple(kept))
-        ClassSet(after if item is before else item for item in known)  # Refuses a taken name.
+        _require_distinct(after if item is before else item for item in known)
         this = tables.classes.c.id == class_id
         connection.execute(update(tables.classes).where(this), asdict(after))
     return after
@@ -51,6 +54,13 @@ def replace_classes(store: Store, classes: ClassSet) -> None:
                 )
         connection.execute(delete(tables.classes))
         connection.execute(insert(tables.classes), [asdict(item) for item in classes])
+
+
+def _require_distinct(classes: Iterable[LabelClass]) -> None:
+    try:
+        ClassSet(classes)
+    except InputError as error:
+        raise UsageError(str(error)) from error
 
 
 def _tidy(name: str) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from lapdata.domain.errors import LapdataError, UsageError
 from lapdata.domain.progress import Progress, no_progress
+from lapdata.store.reviews import NO_TEAM
 from lapdata.store.store import Store
 from lapdata.workflows.logins import PersonLogin, logins
 from lapdata.workflows.sync import SyncResult
@@ -60,7 +61,7 @@ def serve(
     from lapdata.workflows.serve_service import Service
 
     if not team(store):
-        raise UsageError("there is no team yet; add people with `lapdata team add`")
+        raise UsageError(NO_TEAM)
     if network not in (None, Network()) and (remote := remembered_remote(store)):
         raise UsageError(
             f"this workspace uses the server at {remote.url}, so there is nothing to listen on; "

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from sqlalchemy import ColumnElement, FromClause, exists, func, select, true
+from sqlalchemy import ColumnElement, Connection, FromClause, Table, exists, func, select, true
 
 from lapdata.domain.review import ON_APPROVED, STATE_OF_TIER, Purpose, State, Tier
 from lapdata.store.gate import NOT_HELD
@@ -16,6 +16,7 @@ from lapdata.store.tables import (
     releases,
     revisions,
     runs,
+    verdicts,
     videos,
     withdrawals,
 )
@@ -122,10 +123,21 @@ def status(store: Store) -> Status:
             bool(connection.scalar(select(exists().where(kind, MAY_GO_OUT))))
             for kind in (unfinished & frames.c.revision_id.is_not(None), IS_NEW)
         )
-    return replace(found, next_step=_next_step(found, protocol.batch, any_begun, any_new))
+        last_work = max(_last_added(connection, revisions), _last_added(connection, verdicts))
+        trained = count(runs, runs.c.finished_at.is_not(None), runs.c.created_at > last_work) > 0
+        exported = count(releases, releases.c.created_at > last_work) > 0
+    step = _next_step(found, protocol.batch, any_begun, any_new, trained, exported)
+    return replace(found, next_step=step)
 
 
-def _next_step(found: Status, batch: int, any_begun: bool, any_new: bool) -> str:
+def _last_added(connection: Connection, table: Table) -> str:
+    return connection.scalar(select(table.c.created_at).order_by(table.c.id.desc()).limit(1)) or ""
+
+
+def _next_step(
+    found: Status, batch: int, any_begun: bool, any_new: bool, trained: bool, exported: bool
+) -> str:
+    """`trained` and `exported` mean since the last revision or verdict."""
     approved = found.states[State.APPROVED]
     if found.unfinished_withdrawals:
         return "lapdata withdraw PATIENT --yes, as an erasure is not finished"
@@ -136,7 +148,9 @@ def _next_step(found: Status, batch: int, any_begun: bool, any_new: bool) -> str
     if not (any_begun or any_new or found.states[State.ANNOTATING]):
         if not approved:
             return "lapdata frames, as all are blank, frozen, held, excluded or outside a segment"
-        return "lapdata export" if found.runs else "lapdata train, or lapdata export"
+        if exported:
+            return "lapdata report, or lapdata ingest VIDEOS for more frames"
+        return "lapdata export" if trained else "lapdata train, or lapdata export"
     for tier in Tier:
         needed = tier in found.tiers or found.states[STATE_OF_TIER[tier]]
         if needed and not any(queue.tier is tier for queue in found.queues):
@@ -148,6 +162,6 @@ def _next_step(found: Status, batch: int, any_begun: bool, any_new: bool) -> str
     # With no more frames than one batch, there is nothing to choose.
     needs_more = unlabelled > batch if found.selected is None else not found.selected
     if needs_more and not any_begun:
-        first = "lapdata train --model quick, then " if approved else ""
+        first = "lapdata train --model quick, then " if approved and not trained else ""
         return f"{first}lapdata select {batch}"
-    return "lapdata review assign" + (", or lapdata train" if approved else "")
+    return "lapdata review assign" + (", or lapdata train" if approved and not trained else "")

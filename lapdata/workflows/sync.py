@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from lapdata.domain.errors import Problem
+from lapdata.domain.errors import Problem, UsageError
 from lapdata.domain.progress import Progress, no_progress
+from lapdata.store.reviews import NO_TEAM, read_team
 from lapdata.store.store import Store
 
 
@@ -25,6 +26,10 @@ def sync(store: Store, *, progress: Progress = no_progress) -> SyncResult:
 
     It uses the server of a running `serve`, or starts one for this pass.
     """
+    with store.reading() as connection:
+        if not read_team(connection):  # Those who have left count: a pass locks them out.
+            raise UsageError(NO_TEAM)
+
     from lapdata.workflows.review_server import visit
     from lapdata.workflows.sync_pass import sync_pass
 

@@ -74,8 +74,8 @@ def test_a_typo_gets_the_nearest_name(workspace):
 
 def test_a_class_id_never_changes_its_meaning(workspace):
     workspace.rename_class("hepatic vein", "vein")
-    with pytest.raises(InputError, match="already means"):
+    with pytest.raises(UsageError, match="already means"):
         workspace.add_class("Hepatic_Vein")
-    with pytest.raises(InputError, match="already means"):
+    with pytest.raises(UsageError, match="already means"):
         workspace.rename_class("glissonean pedicle", "hepatic vein")
     assert workspace.classes().resolve("hepatic vein") == workspace.classes().resolve("vein") == 2

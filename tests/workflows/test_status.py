@@ -3,7 +3,8 @@ import pytest
 from lapdata import Workspace
 from lapdata.domain.review import Decision, Tier
 from lapdata.workflows.queues import open_tasks
-from tests.workspaces import answer, approved_workspace, square, team_workspace
+from tests.models.drawn import add_tiny_recipe
+from tests.workspaces import answer, approved_workspace, square, team_workspace, write_dataset
 
 
 def test_the_team_s_pace(tmp_path):
@@ -56,6 +57,18 @@ def test_it_says_what_to_do_next(tmp_path):
     assert 'pack "annotator1"' in workspace.status().next_step
     workspace.remove_person("auditor1")
     assert workspace.status().next_step == "lapdata team add NAME --role auditor"
+
+
+def test_a_step_that_was_taken_is_not_asked_for_again(tmp_path):
+    workspace = add_tiny_recipe(approved_workspace(tmp_path))
+    assert workspace.status().next_step == "lapdata train, or lapdata export"
+    workspace.train("tiny")
+    assert workspace.status().next_step == "lapdata export"
+    workspace.export()
+    assert workspace.status().next_step.startswith("lapdata report")
+    more = write_dataset(tmp_path / "more", {"e": "train"})
+    workspace.import_annotations(more, patients=more / "patients.csv", approved=True)
+    assert workspace.status().next_step == "lapdata train, or lapdata export"
 
 
 def test_frames_that_can_never_go_out_are_no_next_step(tmp_path):
