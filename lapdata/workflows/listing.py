@@ -18,7 +18,6 @@ from lapdata.store.tables import AnyRow, answers, assignments, events, patients,
 from lapdata.workflows.patients import find_patient
 
 _FRAMES = tables.frames
-_UNLISTED = ("review", "original_image", "original_sha256")
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,9 +86,10 @@ def frames(
 def describe_frames(
     store: Store, connection: Connection, *conditions: ColumnElement[bool]
 ) -> list[FrameInfo]:
-    own = [column for column in _FRAMES.c if column.name not in _UNLISTED]
     query = (
-        select(*own, patients.c.pseudonym, patients.c.side, revisions.c.unusable)
+        select(*_FRAMES.c["id", "source", "time_s", "image", "width", "height", "state"])
+        .add_columns(*_FRAMES.c["flags", "held", "chosen_by", "revision_id"])
+        .add_columns(*patients.c["pseudonym", "side"], revisions.c.unusable)
         .add_columns(SELECTION_REASON.label("reason"))
         .join_from(_FRAMES, patients)
         .outerjoin(revisions, revisions.c.id == _FRAMES.c.revision_id)

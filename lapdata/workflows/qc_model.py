@@ -8,6 +8,7 @@ from itertools import groupby
 
 from sqlalchemy import Connection, select
 
+from lapdata.domain.classes import ClassSet
 from lapdata.domain.errors import SplitError
 from lapdata.domain.patients import Side
 from lapdata.domain.progress import Progress
@@ -42,12 +43,10 @@ def check_by_model(
     admit_where(store, frames.c.revision_id.is_not(None), IN_TRAINING, progress=progress)
     classes = store.classes()
     with store.reading() as connection:
-        blocks = _training_blocks(connection)
+        blocks = training_blocks(connection)
         known = last_checks(connection, by_model=True)
     _require_patients(len({block.group for block in blocks}), limits)
-    generation = int(math.log(min(_size(blocks), _MOST_FITTED), _GROWTH))
-    setting = basis_of(classes.names, limits.off, generation)
-    bases = {block.group: basis_of(setting, block.group) for block in blocks}
+    bases = bases_of(blocks, classes, limits)
     due = [b for b in blocks if any(known.get(row.id) != bases[b.group] for row in b.rows)]
     if not due:
         return Pass(_size(blocks), [])
@@ -97,7 +96,16 @@ def _require_patients(count: int, limits: Thresholds) -> None:
         )
 
 
-def _training_blocks(connection: Connection) -> list[Block]:
+def bases_of(
+    blocks: Sequence[Block], classes: ClassSet, limits: Thresholds
+) -> dict[tuple[int, ...], str]:
+    """By group: a digest of what its findings depend on, besides its own revisions."""
+    generation = int(math.log(min(_size(blocks), _MOST_FITTED), _GROWTH))
+    setting = basis_of(classes.names, limits.off, generation)
+    return {block.group: basis_of(setting, block.group) for block in blocks}
+
+
+def training_blocks(connection: Connection) -> list[Block]:
     """Each block takes every n-th frame of its patient. Frames that follow closely on one another
     would teach little, and one may have been copied from the other, errors and all."""
     groups = {one: tuple(sorted(group)) for group in linked_groups(connection) for one in group}
