@@ -53,6 +53,16 @@ def approved_workspace(folder, sides=None, frames=2, size=(96, 64)):
     return workspace
 
 
+def give_still(workspace, name, patient, picture, side=""):
+    """Import one more approved frame, of this RGB picture."""
+    data = write_dataset(workspace.root.parent / f"with-{name}", {}, 0)
+    cv2.imwrite(str(data / "images" / name), picture[..., ::-1])
+    cv2.imwrite(str(data / "masks" / name), drawn_still(name)[1])
+    (data / "patients.csv").write_text(f"file,patient,split\n{name},{patient},{side}")
+    result = workspace.import_annotations(data, patients=data / "patients.csv", approved=True)
+    assert not result.problems
+
+
 def team_workspace(folder, patients="ab", frames=2, size=(96, 64)):
     """`folder/workspace`, with unlabelled frames and one person in each tier."""
     data = write_dataset(folder / "data", dict.fromkeys(patients, ""), frames, size)

@@ -17,6 +17,7 @@ from lapdata.cli.console import (
     warn,
 )
 from lapdata.cli.options import (
+    ConfirmOption,
     EncodingOption,
     FormatOption,
     JsonOption,
@@ -159,6 +160,39 @@ def move(
         return show_json(result)
     say(f"Moved {count(result.frames, 'frame')} to {to} ({result.pseudonym}).")
     return suggest("lapdata patients list")
+
+
+@patients_app.command()
+def unlink(
+    first: Annotated[str, typer.Argument(help="A patient's id or pseudonym.")],
+    second: Annotated[str, typer.Argument(help="The patient who was wrongly linked to them.")],
+    confirm: ConfirmOption = None,
+    json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Dismiss a false link between two patients, and undo the exclusions that it caused.
+
+    It first shows the evidence and what would follow. Identical files cannot be dismissed.
+
+    Example: `lapdata patients unlink case07 case08`
+    """
+    with progress_bar() as progress:
+        result = open_workspace(workspace).unlink(first, second, confirm=confirm, progress=progress)
+    if json:
+        return show_json(result)
+    for evidence in result.evidence:
+        say(f"{'Dismissed' if result.done else 'Linked, as'}{':' * result.done} {evidence}")
+    if result.together:
+        say("They stay on one side all the same, as other patients link them.")
+    for name, side in result.restored.items():
+        where = f"back in {side}" if side else "given a side like a new patient"
+        say(f"{name} {'is' if result.done else 'would be'} {where}.")
+    for name, reason in result.excluded.items():
+        say(f"{name} stays excluded: {reason}.")
+    if result.done:
+        return suggest("lapdata split")
+    say("Nothing has been changed. Look at the footage: dismissing a true link leaks a patient.")
+    return suggest(f"the same command with --confirm {result.code}")
 
 
 def _finish(result: "IngestResult | ImportResult", json: bool, summary: str) -> None:

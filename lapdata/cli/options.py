@@ -15,6 +15,10 @@ WorkspaceOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
+ConfirmOption = Annotated[
+    str | None,
+    typer.Option(metavar="CODE", help="Do it. Without this, the command only prints the code."),
+]
 FramesArgument = Annotated[list[str], typer.Argument(help="Frames' ids, or their starts.")]
 EncodingOption = Annotated[
     str | None, typer.Option(help="The code page of text that is not UTF-8: cp1252, gbk, ...")

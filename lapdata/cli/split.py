@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lapdata.cli.console import count, progress_bar, say, show_json, show_table, suggest, warn
-from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
+from lapdata.cli.options import ConfirmOption, JsonOption, WorkspaceOption, open_workspace
 
 if TYPE_CHECKING:
     from lapdata.workflows.split_summary import SplitSummary, Spoiled
@@ -34,9 +34,9 @@ def split(
     seed: Annotated[int | None, typer.Option(help="Another seed may give another split.")] = None,
     fix: Annotated[bool, typer.Option("--fix", help="Fix the split now.")] = False,
     anew: Annotated[
-        bool, typer.Option("--anew", help="Say what a new split would spoil. --yes makes it.")
+        bool, typer.Option("--anew", help="Say what a new split would spoil. --confirm makes it.")
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Confirm --anew.")] = False,
+    confirm: ConfirmOption = None,
     json: JsonOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
@@ -53,7 +53,7 @@ def split(
             seed=seed,
             fix=fix,
             anew=anew,
-            yes=yes,
+            confirm=confirm,
             progress=progress,
         )
     if json:
@@ -68,7 +68,7 @@ def split(
         return suggest("lapdata status")
     if anew:
         say("Nothing has been changed.")
-        return suggest("the same command with --yes")
+        return suggest(f"the same command with --confirm {result.code}")
     say("The split is not fixed yet. The first command that needs it fixes it.")
     return suggest("lapdata split --fix")
 
@@ -99,6 +99,8 @@ def _show(result: "SplitSummary") -> None:
         say(f"Patients in the folds of train and val: {', '.join(str(n) for _, n in sizes)}")
     for first, second, reason in result.links:
         say(f"Linked: {first} and {second}, as {reason}")
+    for first, second, reason in result.unlinked:
+        say(f"Unlinked: {first} and {second}, whom the guard had linked as {reason}")
     for pseudonym, reason in result.excluded.items():
         say(f"Excluded: {pseudonym} ({reason})")
     for note in result.notes:

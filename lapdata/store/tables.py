@@ -70,6 +70,7 @@ patients = Table(
     # A side from a CSV can be corrected until a command relies on it.
     _required("side_fixed", Boolean, default=False),
     Column("side_reason", Text),
+    Column("side_before", Text),  # The side that a link excluded them from.
     Column("fold", Integer),  # Of a train or val patient.
     Column("renamed_to", ForeignKey("patients.id")),  # Who got the last of their footage.
     UniqueConstraint("name_key", "centre_key"),
@@ -91,8 +92,22 @@ patient_links = Table(
     metadata,
     _key("first_id", ForeignKey("patients.id")),
     _key("second_id", ForeignKey("patients.id")),
-    _required("reason", Text),
+    _key("reason", Text),
 )
+
+# Evidence of a link that the researcher has dismissed, and whom it linked then.
+unlinkings = Table(
+    "unlinkings",
+    metadata,
+    _key("evidence", Text),  # Its digest.
+    _required("first_id", ForeignKey("patients.id")),
+    _required("second_id", ForeignKey("patients.id")),
+    _required("reason", Text),
+    _required("created_at", Text),
+)
+
+# Derived data: a digest of all that the split rests on, as of when it was last put right.
+split_settled = Table("split_settled", metadata, _key("digest", Text))
 
 videos = Table(
     "videos",

@@ -47,12 +47,12 @@ class Recording:
 
 
 def find_continuations(recordings: Sequence[Recording]) -> list[Link]:
-    """Each linked pair once, with the first reason found, whatever the order of `recordings`."""
+    """Each linked pair once for each reason, whatever the order of `recordings`."""
     ordered = sorted(recordings, key=lambda recording: (recording.path, recording.key))
     links: dict[frozenset[str], Link] = {}
     for link in chain(_by_name(ordered), _by_time(ordered), _by_picture(ordered)):
         if link[0] != link[1]:
-            links.setdefault(frozenset(link[:2]), link)
+            links.setdefault(frozenset(link), link)
     return list(links.values())
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 from lapdata.domain.errors import InputError, Problem, ReviewError, as_text
 from lapdata.domain.patients import Placement, Side
 from lapdata.store.tables import frames
-from lapdata.workflows.links import Leak, enforce_links, link_patients
+from lapdata.workflows.links import SAME_FILE, Leak, enforce_links, link_patients
 from lapdata.workflows.patients import (
     PatientInfo,
     describe_patients,
@@ -77,7 +77,7 @@ class Intake:
                     # Looked up last, as this batch may have corrected it.
                     owner = select(frames.c.patient_id).where(is_footage(key)).limit(1)
                     owner_id = connection.execute(owner).scalar_one()
-                    link_patients(connection, owner_id, other_id, "they share a file")
+                    link_patients(connection, owner_id, other_id, SAME_FILE)
         self.leaks = list({leak.reason: leak for leak in self.leaks}.values())
         self.leaks += enforce_links(connection)
         described = describe_patients(connection)

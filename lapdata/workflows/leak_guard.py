@@ -8,17 +8,18 @@ from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, exists, select, update
+from sqlalchemy import Connection, delete, exists, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from lapdata.domain.errors import naming
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.images import read_reduced
+from lapdata.splits.groups import connected_groups
 from lapdata.splits.likeness import LEAST_SIDE, Likeness, as_vectors, likeness_of, view_of
 from lapdata.splits.nearest import nearest_in_other_group
 from lapdata.store.reviews import TIME_ORDER, among
 from lapdata.store.store import Store
-from lapdata.store.tables import AnyRow, frame_matches, frames
+from lapdata.store.tables import AnyRow, frame_matches, frames, split_settled
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.links import IS_INFORMATIVE
 
@@ -52,11 +53,19 @@ def match_footage(store: Store, progress: Progress = no_progress) -> None:
             return
         progress(_ACTIVITY, 0, 1)
         looks = _read_looks(connection)
-    candidates = list(_candidates(looks))
-    with store.reading() as connection:
-        wanted = select(*frames.c["id", "video_id", "original_image"])
-        rows = connection.execute(wanted.where(among(frames.c.id, chain(*candidates))))
-        by_id = {row.id: row for row in rows}
+    matches = _matches(store, looks, progress)
+    with store.writing() as connection:
+        connection.execute(delete(split_settled))
+        for pair in matches:
+            connection.execute(insert(frame_matches).values(pair).on_conflict_do_nothing())
+        for patient, ids in looks.new.items():
+            theirs = (frames.c.patient_id == patient, among(frames.c.id, ids))
+            connection.execute(update(frames).where(*theirs), {"compared_as": patient})
+
+
+def _matches(store: Store, looks: _Looks, progress: Progress) -> list[tuple[str, str]]:
+    """A frame's most alike one hides the next. So those who matched are searched again, as one."""
+    by_id, found, matches = dict[str, AnyRow](), dict[tuple[str, str], int](), []
 
     def points(pair: tuple[str, str]) -> int:
         views = []
@@ -65,16 +74,23 @@ def match_footage(store: Store, progress: Progress = no_progress) -> None:
                 views.append(view_of(read_reduced(image, LEAST_SIDE)))
         return _POINTS[likeness_of(views[0], views[1])]
 
-    found = {}
-    for pair, earned in zip(candidates, in_threads(points, candidates), strict=True):
-        found[pair] = earned
-        progress(_ACTIVITY, len(found), len(candidates))
-    with store.writing() as connection:
-        for pair in _convincing(found, by_id):
-            connection.execute(insert(frame_matches).values(pair).on_conflict_do_nothing())
-        for patient, ids in looks.new.items():
-            theirs = (frames.c.patient_id == patient, among(frames.c.id, ids))
-            connection.execute(update(frames).where(*theirs), {"compared_as": patient})
+    groups, asked, linked = looks.patients.copy(), looks.asked, list[set[int]]()
+    while candidates := [pair for pair in _candidates(looks, groups, asked) if pair not in found]:
+        with store.reading() as connection:
+            wanted = select(*frames.c["id", "patient_id", "video_id", "original_image"])
+            rows = connection.execute(wanted.where(among(frames.c.id, chain(*candidates))))
+            by_id |= {row.id: row for row in rows}
+        total = len(found) + len(candidates)
+        for pair, earned in zip(candidates, in_threads(points, candidates), strict=True):
+            found[pair] = earned
+            progress(_ACTIVITY, len(found), total)
+        matches, before = list(_convincing(found, by_id)), linked
+        linked = connected_groups((by_id[a].patient_id, by_id[b].patient_id) for a, b in matches)
+        leader = {member: min(group) for group in linked if group not in before for member in group}
+        grown = np.isin(looks.patients, list(leader))
+        groups[grown] = [leader[patient] for patient in looks.patients[grown].tolist()]
+        asked = looks.asked[grown[looks.asked]]
+    return matches
 
 
 def _read_looks(connection: Connection) -> _Looks:
@@ -101,17 +117,19 @@ def _read_looks(connection: Connection) -> _Looks:
     return _Looks(ids, patients, of_videos > 0, as_vectors(joined), np.flatnonzero(are_new), new)
 
 
-def _candidates(looks: _Looks) -> Iterator[tuple[str, str]]:
-    partners, cosines = nearest_in_other_group(looks.vectors, looks.patients, looks.asked)
-    of_videos = looks.of_video[looks.asked] | looks.of_video[partners]
+def _candidates(
+    looks: _Looks, groups: NDArray[np.int64], asked: NDArray[np.int64]
+) -> Iterator[tuple[str, str]]:
+    partners, cosines = nearest_in_other_group(looks.vectors, groups, asked)
+    of_videos = looks.of_video[asked] | looks.of_video[partners]
     least = np.where(of_videos, _LEAST_COSINE_OF_VIDEOS, _LEAST_COSINE_OF_STILLS)
     order = np.argsort(-cosines, kind="stable")
     order = order[(cosines >= least)[order]]
     patients, tried, seen = looks.patients.tolist(), Counter[object](), set()
-    for asked, partner in zip(looks.asked[order].tolist(), partners[order].tolist(), strict=True):
-        patient, pair = patients[asked], frozenset((patients[asked], patients[partner]))
+    for place, partner in zip(asked[order].tolist(), partners[order].tolist(), strict=True):
+        patient, pair = patients[place], frozenset((patients[place], patients[partner]))
         if tried[patient] < _TRIED_A_PATIENT and tried[pair] < _TRIED_A_PAIR:
-            first, second = sorted((looks.ids[asked], looks.ids[partner]))
+            first, second = sorted((looks.ids[place], looks.ids[partner]))
             if (first, second) not in seen:
                 seen.add((first, second))
                 tried.update((patient, pair))

@@ -1,13 +1,14 @@
 """Patients who share footage: who they are, and keeping them on one side."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import PurePath
 
-from sqlalchemy import Connection, and_, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, and_, delete, func, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from lapdata.domain.patients import USABLE_SIDES, Side
@@ -23,6 +24,7 @@ from lapdata.store.tables import (
     revisions,
     run_patients,
     runs,
+    unlinkings,
     videos,
 )
 from lapdata.video.continuity import Recording, find_continuations
@@ -31,6 +33,31 @@ UNINFORMATIVE_FLAGS = ("dark", "blank")
 """Black frames are the same in every patient, so they never link anybody."""
 
 IS_INFORMATIVE = and_(*(~frames.c.flags.contains(flag) for flag in UNINFORMATIVE_FLAGS))
+
+
+SAME_FILE = "they share a file"
+SAME_PICTURE = "they share a picture"
+THROUGH_WITHDRAWN = "both were linked to a withdrawn patient"
+BEYOND_DOUBT = (SAME_FILE, SAME_PICTURE, THROUGH_WITHDRAWN)
+"""Nobody can dismiss these: the files are identical, or nobody can look at the evidence."""
+
+LINKED_TO_EXCLUDED = "linked to an excluded patient"
+
+_SIDE_OF_USE = {"fitted": Side.TRAIN, "tuned": Side.VAL}
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """`footage` has the ids of the two videos or frames that it rests on, where they are known."""
+
+    patients: tuple[int, int]
+    reason: str
+    footage: tuple[str, ...] = ()
+
+    @property
+    def digest(self) -> str:
+        named = (sorted(self.footage) or sorted(self.patients), self.reason)
+        return hashlib.sha256(repr(named).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,29 +78,37 @@ class Leak:
         return " ".join(parts)
 
 
-def read_links(connection: Connection) -> Iterator[tuple[int, int, str]]:
-    """Pairs of different patients, with the reason why they stay together."""
+def read_evidence(connection: Connection) -> Iterator[Evidence]:
+    """All that links two different patients, less what has been dismissed."""
     for first_id, second_id, reason in connection.execute(select(patient_links)):
-        yield first_id, second_id, reason
-    by_key = {row.id: row for row in connection.execute(select(videos).order_by(videos.c.id))}
-    for first, second, reason in find_continuations([_recording(v) for v in by_key.values()]):
-        if by_key[first].patient_id != by_key[second].patient_id:
-            yield by_key[first].patient_id, by_key[second].patient_id, reason
+        yield Evidence((first_id, second_id), reason)
+    dismissed = set(connection.scalars(select(unlinkings.c.evidence)))
+    yield from (one for one in _found_in_footage(connection) if one.digest not in dismissed)
+
+
+def _found_in_footage(connection: Connection) -> Iterator[Evidence]:
+    for first, second, reason in continuing_videos(connection):
+        if first.patient_id != second.patient_id:
+            yield Evidence((first.patient_id, second.patient_id), reason, (first.id, second.id))
     same = frames.alias()
-    sharing = (
-        select(frames.c.patient_id, same.c.patient_id)
-        .join(same, same.c.original_sha256 == frames.c.original_sha256)
-        .where(frames.c.video_id.is_(None), IS_INFORMATIVE)
-    )
+    owners = (frames.c.patient_id, same.c.patient_id)
+    apart = select(func.min(*owners), func.max(*owners)).where(owners[0] != owners[1])
+    sharing = apart.join_from(frames, same, same.c.original_sha256 == frames.c.original_sha256)
+    sharing = sharing.where(frames.c.video_id.is_(None), IS_INFORMATIVE).distinct()
+    for low, high in sorted(map(tuple, connection.execute(sharing))):
+        yield Evidence((low, high), SAME_PICTURE)
     matching = (
-        select(frames.c.patient_id, same.c.patient_id)
+        apart.add_columns(frame_matches.c.first_id, frame_matches.c.second_id)
         .join_from(frame_matches, frames, frames.c.id == frame_matches.c.first_id)
         .join(same, same.c.id == frame_matches.c.second_id)
     )
-    for query, reason in ((sharing, "they share a picture"), (matching, "they share footage")):
-        apart = query.where(same.c.patient_id != frames.c.patient_id).distinct()
-        for pair in sorted({tuple(sorted(row)) for row in connection.execute(apart)}):
-            yield pair[0], pair[1], reason
+    for low, high, *pair in sorted(map(tuple, connection.execute(matching))):
+        yield Evidence((low, high), "they share footage", tuple(pair))
+
+
+def read_links(connection: Connection) -> list[tuple[int, int, str]]:
+    """Pairs of different patients, once for each reason why they stay together."""
+    return list(dict.fromkeys((*one.patients, one.reason) for one in read_evidence(connection)))
 
 
 def link_patients(connection: Connection, first_id: int, second_id: int, reason: str) -> None:
@@ -94,7 +129,7 @@ def carry_links(connection: Connection, old_id: int, new_id: int, *, keep: bool)
 @contextmanager
 def keeping_links(connection: Connection) -> Iterator[None]:
     """Record each link whose evidence the block does away with."""
-    before = list(read_links(connection))
+    before = read_links(connection)
     yield
     after = {frozenset(link[:2]) for link in read_links(connection)}
     for link in before:
@@ -121,7 +156,7 @@ def linked_groups(connection: Connection) -> list[set[int]]:
 
 def enforce_links(connection: Connection) -> list[Leak]:
     """Where linked patients are on different sides, exclude the more held-out ones."""
-    links = list(read_links(connection))
+    links = read_links(connection)
     reasons = defaultdict(set)
     for first, second, reason in links:
         reasons[first].add(reason)
@@ -138,16 +173,31 @@ def enforce_links(connection: Connection) -> list[Leak]:
         why = "; ".join(sorted(set().union(*(reasons[loser.id] for loser in losers))))
         reason = f"linked to {kept.pseudonym} in {kept.side} ({why})"
         for loser in losers:
-            exclude(connection, loser.id, f"was {loser.side}, but is {reason}")
+            exclude(connection, loser.id, f"was {loser.side}, but is {reason}", loser.side)
         names = [loser.pseudonym for loser in losers]
         leaks.append(leak_of(connection, group, names, f"{', '.join(names)} is {reason}"))
     return leaks
 
 
-def exclude(connection: Connection, patient_id: int, reason: str) -> None:
-    """A side that no command has relied on can still be corrected afterwards."""
-    excluded = {"side": Side.EXCLUDED, "side_reason": reason}
+def exclude(connection: Connection, patient_id: int, reason: str, way_back: str | None) -> None:
+    """`way_back` is the side that they get again if the link turns out to be false."""
+    excluded = {"side": Side.EXCLUDED, "side_reason": reason, "side_before": way_back}
     connection.execute(update(patients).where(patients.c.id == patient_id), excluded)
+
+
+def sides_used(
+    connection: Connection, patient_ids: Collection[int], footage: ColumnElement[bool]
+) -> set[str]:
+    """The sides on which runs have used these patients, and releases hold these frames."""
+    uses = select(run_patients.c.use).where(among(run_patients.c.patient_id, patient_ids))
+    released = (
+        select(release_revisions.c.side)
+        .join_from(release_revisions, revisions)
+        .join_from(revisions, frames, frames.c.id == revisions.c.frame_id)
+        .where(footage, release_revisions.c.side.is_not(None))
+    )
+    by_runs = (_SIDE_OF_USE[use] for use in connection.scalars(uses))
+    return {*by_runs, *connection.scalars(released.distinct())}
 
 
 def leak_of(connection: Connection, group: set[int], excluded: list[str], reason: str) -> Leak:

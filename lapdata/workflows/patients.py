@@ -15,11 +15,18 @@ from lapdata.store import tables
 from lapdata.store.blackouts import keep_regions
 from lapdata.store.reviews import among, frames_starting
 from lapdata.store.store import Store
-from lapdata.store.tables import frames, release_revisions, revisions, run_patients, videos
-from lapdata.workflows.links import Leak, carry_links, enforce_links, exclude, leak_of, read_links
+from lapdata.store.tables import frames, run_patients, videos
+from lapdata.workflows.links import (
+    Leak,
+    carry_links,
+    enforce_links,
+    exclude,
+    leak_of,
+    read_links,
+    sides_used,
+)
 
 _PATIENTS = tables.patients
-_SIDE_OF_USE = {"fitted": Side.TRAIN, "tuned": Side.VAL}
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +68,7 @@ def describe_patients(connection: Connection) -> dict[int, PatientInfo]:
     }
     for video in connection.execute(select(*videos.c["patient_id", "path"]).order_by("path")):
         known[video.patient_id].videos.append(Path(video.path).name)
-    for first, second, reason in dict.fromkeys(read_links(connection)):
+    for first, second, reason in read_links(connection):
         known[first].links.append(f"{known[second].name} ({reason})")
         known[second].links.append(f"{known[first].name} ({reason})")
     return {key: patient for key, patient in known.items() if patient.frames}
@@ -94,9 +101,10 @@ def record_patient(connection: Connection, placement: Placement) -> int:
     if placement.centre and not known.centre:
         said |= {"centre": placement.centre, "centre_key": name_key(placement.centre)}
         keep_regions(connection, frames.c.patient_id == patient_id, name_key(placement.centre))
-    if placement.side not in (None, known.side):
+    # The researcher's own exclusion replaces a link's, which `unlink` or a new split would undo.
+    if placement.side is Side.EXCLUDED or placement.side not in (None, known.side):
         if not known.side_fixed or placement.side is Side.EXCLUDED:
-            said |= {"side": placement.side, "side_reason": None}
+            said |= {"side": placement.side, "side_reason": None, "side_before": None}
         elif known.side != Side.EXCLUDED:
             raise InputError(
                 f'patient "{known.name}" is fixed in {known.side}; it cannot be {placement.side}'
@@ -159,12 +167,7 @@ def move_frames(connection: Connection, chosen: ColumnElement[bool], target_id: 
     used = select(run_patients.c.run_id, literal(target_id), run_patients.c.use).where(
         among(run_patients.c.patient_id, old_ids)
     )
-    released = select(release_revisions.c.side).join_from(release_revisions, revisions).distinct()
-    released = released.join_from(revisions, frames, frames.c.id == revisions.c.frame_id).where(
-        *moving
-    )
-    exposed = {_SIDE_OF_USE[row.use] for row in execute(used)} | set(connection.scalars(released))
-    exposed -= {None}  # An unsplit release put nobody on a side.
+    exposed = sides_used(connection, old_ids, moving[0] & moving[1])
     old = execute(select(_PATIENTS).where(among(_PATIENTS.c.id, old_ids))).all()
 
     execute(insert(run_patients).prefix_with("OR IGNORE").from_select(run_patients.c.keys(), used))
@@ -189,6 +192,9 @@ def move_frames(connection: Connection, chosen: ColumnElement[bool], target_id: 
         fixed = bool(inherited)
         inherited = inherited or {patient.side for patient in renamed}
         side = next((one for one in Side if one in inherited), None)
+        if giver := next((patient for patient in old if patient.side == side), None):
+            kept = {key: giver._mapping[key] for key in ("side_reason", "side_before", "fold")}
+            execute(update(_PATIENTS).where(this), kept)
     if side is not None:
         execute(update(_PATIENTS).where(this), {"side": side, "side_fixed": fixed})
     crossed = [one for one in USABLE_SIDES if one in exposed and one != side]
@@ -197,5 +203,5 @@ def move_frames(connection: Connection, chosen: ColumnElement[bool], target_id: 
     reason = f"footage that was used in {crossed[0]} belongs to {target.pseudonym} of {side}"
     spoiled = USABLE_SIDES.index(crossed[0]) < USABLE_SIDES.index(side)
     if spoiled:
-        exclude(connection, target_id, reason)
+        exclude(connection, target_id, reason, None)
     return [leak_of(connection, {target_id}, [target.pseudonym] if spoiled else [], reason)]

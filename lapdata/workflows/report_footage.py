@@ -46,12 +46,16 @@ class LinkedPatients:
 
 @dataclass(frozen=True, slots=True)
 class LeakCheck:
-    """Of the `frames`, `unchecked` ones are not compared yet. `featureless` ones link nobody."""
+    """Of the `frames`, `unchecked` ones are not compared yet. `featureless` ones link nobody.
+
+    `unlinked` are two pseudonyms, and the evidence that the researcher dismissed.
+    """
 
     frames: int
     unchecked: int
     featureless: int
     linked: list[LinkedPatients]
+    unlinked: list[tuple[str, str, str]]
 
 
 def measure_footage(connection: Connection) -> Footage | None:
@@ -97,4 +101,4 @@ def leak_check(
         func.count().filter(~IS_INFORMATIVE | frames.c.flags.contains("frozen")),
     )
     total, unchecked, featureless = connection.execute(counts.select_from(frames)).one()
-    return LeakCheck(total, unchecked, featureless, linked)
+    return LeakCheck(total, unchecked, featureless, linked, split.unlinked)

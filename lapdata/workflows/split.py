@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection, exists, select, update
 
+from lapdata.domain.confirmation import confirmation_code
 from lapdata.domain.errors import SplitError, UsageError, did_you_mean
 from lapdata.domain.patients import Side, name_key
 from lapdata.domain.progress import Progress, no_progress
@@ -27,17 +28,17 @@ def split(
     seed: int | None = None,
     fix: bool = False,
     anew: bool = False,
-    yes: bool = False,
+    confirm: str | None = None,
     progress: Progress = no_progress,
 ) -> SplitSummary:
     """The split as it is, or as it would be if it were fixed now.
 
     What is given is kept as the plan for patients with no fixed side. `external` names centres,
     and "none" clears it or `published`. `fix` fixes the split now. `anew` says what a new split
-    would spoil, and makes it only with `yes`.
+    would spoil, and gives a code. It is made only when `confirm` is that code.
     """
-    if yes and not anew:
-        raise UsageError("--yes confirms --anew, and means nothing without it")
+    if confirm is not None and not anew:
+        raise UsageError("--confirm belongs with --anew")
     with store.reading() as connection:
         _planned(connection, ratios, external, published, folds, seed)
     match_footage(store, progress)
@@ -45,7 +46,7 @@ def split(
         old = read_plan(connection)
         plan = _planned(connection, ratios, external, published, folds, seed)
         if anew:
-            return _anew(connection, plan, yes)
+            return _anew(connection, plan, confirm)
         is_fixed = bool(connection.scalar(select(exists().where(IS_FIXED))))
         if plan != old:
             _refuse_moves(connection, old, plan, is_fixed)
@@ -59,7 +60,9 @@ def split(
             except SplitError as error:
                 if fix:
                     raise
-                return summarise(connection, fixed=False, notes=[f"No split yet: {error}."])
+                summary = summarise(connection, fixed=False, notes=[f"No split yet: {error}."])
+                trial.rollback()
+                return summary
             notes = [str(leak) for leak in leaks]
             if given and not is_fixed:
                 notes.append(f"Patients who keep the side that a CSV gave them: {given}.")
@@ -120,19 +123,21 @@ def _count_given(connection: Connection, plan: Plan) -> int:
     return sum(plan.side_of(row.name, row.centre) is None for row in connection.execute(given))
 
 
-def _anew(connection: Connection, plan: Plan, yes: bool) -> SplitSummary:
+def _anew(connection: Connection, plan: Plan, confirm: str | None) -> SplitSummary:
     """Only those whom the researcher excluded keep their side."""
     before = {row.id: row.side for row in connection.execute(select(patients).where(IS_FIXED))}
     with connection.begin_nested() as trial:
         save_plan(connection, plan)
-        freed = patients.c.side.is_distinct_from(Side.EXCLUDED) | patients.c.side_reason.is_not(
-            None
-        )
-        unplaced = {"side": None, "side_fixed": False, "side_reason": None, "fold": None}
-        connection.execute(update(patients).where(freed), unplaced)
+        freed = patients.c.side.is_distinct_from(Side.EXCLUDED)
+        freed |= patients.c.side_reason.is_not(None)
+        unplaced = dict.fromkeys(("side", "side_reason", "side_before", "fold"))
+        connection.execute(update(patients).where(freed), {**unplaced, "side_fixed": False})
         notes = [str(leak) for leak in give_sides(connection)]
-        summary = summarise(connection, fixed=yes, notes=notes)
-        summary = replace(summary, spoiled=spoiled_by(connection, before))
-        if not yes:
+        summary = summarise(connection, fixed=confirm is not None, notes=notes)
+        spoiled = spoiled_by(connection, before)
+        sides = {side: found.patients for side, found in summary.sides.items()}
+        code = confirmation_code((plan, sides, spoiled), confirm)
+        summary = replace(summary, spoiled=spoiled, code=code)
+        if confirm is None:
             trial.rollback()
     return summary

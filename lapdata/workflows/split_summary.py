@@ -12,7 +12,7 @@ from lapdata.splits.plan import INTERNAL_SIDES, Plan
 from lapdata.splits.strata import APPROVED, FRAMES, Amounts
 from lapdata.store.split_plan import read_plan
 from lapdata.store.store import read_classes
-from lapdata.store.tables import AnyRow, frames, patients, releases, revisions
+from lapdata.store.tables import AnyRow, frames, patients, releases, revisions, unlinkings
 from lapdata.workflows.links import linked_groups, read_links, runs_using
 from lapdata.workflows.split_amounts import known_amounts, total_of
 from lapdata.workflows.splitting import HAS_FRAMES, patient_folds
@@ -50,7 +50,8 @@ class Spoiled:
 
 @dataclass(frozen=True, slots=True)
 class SplitSummary:
-    """`folds` and `excluded` are by pseudonym. `links` are two pseudonyms and the reason."""
+    """`folds` and `excluded` are by pseudonym. `links` are two pseudonyms and the reason, and so
+    are the `unlinked`, whose link was dismissed. `code` confirms a new split."""
 
     fixed: bool
     plan: Plan
@@ -58,8 +59,10 @@ class SplitSummary:
     folds: dict[str, int]
     excluded: dict[str, str]
     links: list[tuple[str, str, str]]
+    unlinked: list[tuple[str, str, str]]
     notes: list[str]
     spoiled: Spoiled | None = None
+    code: str | None = None
 
 
 def summarise(connection: Connection, *, fixed: bool, notes: Sequence[str] = ()) -> SplitSummary:
@@ -70,7 +73,8 @@ def summarise(connection: Connection, *, fixed: bool, notes: Sequence[str] = ())
     for patient_id in sorted(amounts):
         members[by_id[patient_id].side].append(by_id[patient_id])
     sides = {side: _side(members[side], amounts, classes) for side in Side if members[side]}
-    links = {tuple(sorted(link[:2])): link[2] for link in reversed(list(read_links(connection)))}
+    links = {tuple(sorted(link[:2])): link[2] for link in reversed(read_links(connection))}
+    dismissed = connection.execute(select(*unlinkings.c["first_id", "second_id", "reason"]))
     return SplitSummary(
         fixed=fixed and bool(sides),
         plan=plan,
@@ -79,6 +83,10 @@ def summarise(connection: Connection, *, fixed: bool, notes: Sequence[str] = ())
         excluded={r.pseudonym: r.side_reason or "by the CSV" for r in members[Side.EXCLUDED]},
         links=[
             (by_id[a].pseudonym, by_id[b].pseudonym, why) for (a, b), why in sorted(links.items())
+        ],
+        unlinked=[
+            (by_id[a].pseudonym, by_id[b].pseudonym, why)
+            for a, b, why in sorted(set(map(tuple, dismissed)))
         ],
         notes=[
             *notes,

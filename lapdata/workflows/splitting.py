@@ -1,10 +1,11 @@
 """Fixing the main split: new patients get a side and a fold, and nobody ever moves."""
 
+import hashlib
 import logging
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
-from sqlalchemy import ColumnElement, Connection, exists, select, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, update
 
 from lapdata.domain.errors import SplitError
 from lapdata.domain.patients import USABLE_SIDES, Side
@@ -14,9 +15,18 @@ from lapdata.splits.strata import Amounts, stratify
 from lapdata.store.reviews import among
 from lapdata.store.split_plan import read_plan
 from lapdata.store.store import Store
-from lapdata.store.tables import AnyRow, frames, patients
+from lapdata.store.tables import (
+    AnyRow,
+    frames,
+    patient_links,
+    patients,
+    split_plan,
+    split_settled,
+    unlinkings,
+    videos,
+)
 from lapdata.workflows.leak_guard import match_footage
-from lapdata.workflows.links import Leak, enforce_links, linked_groups
+from lapdata.workflows.links import LINKED_TO_EXCLUDED, Leak, enforce_links, linked_groups
 from lapdata.workflows.split_amounts import known_amounts, total_of
 
 HAS_FRAMES = exists().where(frames.c.patient_id == patients.c.id)
@@ -36,10 +46,28 @@ Group = list[AnyRow]
 def fix_split(store: Store, progress: Progress = no_progress) -> None:
     """Look for shared footage, give new patients a side, and hold everybody to theirs."""
     match_footage(store, progress)
+    with store.reading() as connection:
+        if connection.scalar(select(split_settled.c.digest)) == _basis(connection):
+            return
     with store.writing() as connection:
         leaks = give_sides(connection)
+        connection.execute(delete(split_settled))
+        connection.execute(insert(split_settled), {"digest": _basis(connection)})
     for leak in leaks:
         logging.getLogger("lapdata").warning("%s", leak)
+
+
+def _basis(connection: Connection) -> str:
+    """A digest of what sides and links rest on, but for frames: `match_footage` sees to those."""
+    queries = (
+        select(*patients.c["id", "side", "side_fixed", "fold"], HAS_FRAMES).order_by(patients.c.id),
+        select(*videos.c["id", "patient_id", "path"]).order_by(videos.c.id),
+        select(patient_links),
+        select(func.count()).select_from(unlinkings),
+        select(split_plan),
+    )
+    rows = [[tuple(row) for row in connection.execute(query)] for query in queries]
+    return hashlib.sha256(repr(rows).encode()).hexdigest()
 
 
 def patient_folds(connection: Connection) -> dict[str, int]:
@@ -64,7 +92,7 @@ def give_sides(connection: Connection) -> list[Leak]:
     amounts = cache(partial(known_amounts, connection))
     sides = _sides(groups, plan, amounts)
     for group, side in zip(groups, sides, strict=True):
-        reason = "linked to an excluded patient" if side is Side.EXCLUDED else None
+        reason = LINKED_TO_EXCLUDED if side is Side.EXCLUDED else None
         _set(connection, [row for row in group if row.side is None], side=side, side_reason=reason)
     folded = [group for group, side in zip(groups, sides, strict=True) if side in FOLDED_SIDES]
     for group, fold in zip(folded, _folds(folded, plan, amounts), strict=True):

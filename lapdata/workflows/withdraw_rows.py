@@ -30,14 +30,13 @@ from lapdata.store.tables import (
 )
 from lapdata.store.withdrawn import ANY_CENTRE, hash_of, name_in_centre, read_salt
 from lapdata.workflows.links import (
+    THROUGH_WITHDRAWN,
     UNINFORMATIVE_FLAGS,
     enforce_links,
     link_patients,
     read_links,
     runs_using,
 )
-
-_THROUGH = "both were linked to a withdrawn patient"
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,9 +169,11 @@ class PatientRows:
         """They stay together, on the side and with the runs that the link tied them to."""
         execute, linked = self._connection.execute, sorted(self._linked)
         enforce_links(self._connection)
+        # With the evidence gone, nobody could tell that such an exclusion was a mistake.
+        execute(update(patients).where(among(patients.c.id, linked)), {"side_before": None})
         used = select(*run_patients.c["run_id", "use"]).where(self._theirs(run_patients))
         for other in linked:
-            link_patients(self._connection, linked[0], other, _THROUGH)
+            link_patients(self._connection, linked[0], other, THROUGH_WITHDRAWN)
             copied = used.add_columns(literal(other))
             columns = ["run_id", "use", "patient_id"]
             execute(insert(run_patients).prefix_with("OR IGNORE").from_select(columns, copied))

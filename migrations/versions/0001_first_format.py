@@ -33,6 +33,7 @@ def upgrade() -> None:
         sa.Column("side", sa.Text(), nullable=True),
         sa.Column("side_fixed", sa.Boolean(), nullable=False),
         sa.Column("side_reason", sa.Text(), nullable=True),
+        sa.Column("side_before", sa.Text(), nullable=True),
         sa.Column("fold", sa.Integer(), nullable=True),
         sa.Column("renamed_to", sa.Integer(), nullable=True),
         sa.ForeignKeyConstraint(["renamed_to"], ["patients.id"], name="fk_patients_renamed_to"),
@@ -113,7 +114,23 @@ def upgrade() -> None:
         sa.Column("reason", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(["first_id"], ["patients.id"], name="fk_patient_links_first_id"),
         sa.ForeignKeyConstraint(["second_id"], ["patients.id"], name="fk_patient_links_second_id"),
-        sa.PrimaryKeyConstraint("first_id", "second_id", name="pk_patient_links"),
+        sa.PrimaryKeyConstraint("first_id", "second_id", "reason", name="pk_patient_links"),
+    )
+    op.create_table(
+        "unlinkings",
+        sa.Column("evidence", sa.Text(), nullable=False),
+        sa.Column("first_id", sa.Integer(), nullable=False),
+        sa.Column("second_id", sa.Integer(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["first_id"], ["patients.id"], name="fk_unlinkings_first_id"),
+        sa.ForeignKeyConstraint(["second_id"], ["patients.id"], name="fk_unlinkings_second_id"),
+        sa.PrimaryKeyConstraint("evidence", name="pk_unlinkings"),
+    )
+    op.create_table(
+        "split_settled",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("digest", name="pk_split_settled"),
     )
     op.create_table(
         "run_patients",

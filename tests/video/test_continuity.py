@@ -21,7 +21,7 @@ def recording(name, at_s=None, duration_s=600, first=None, last=None):
 def pairs(recordings):
     found = find_continuations(recordings)
     assert found == find_continuations(recordings[::-1])
-    return [(earlier, later) for earlier, later, _ in found]
+    return list(dict.fromkeys((earlier, later) for earlier, later, _ in found))
 
 
 def scene(seed, drift=0):

@@ -10,7 +10,7 @@ from lapdata import Workspace
 from lapdata.video.drawn import DrawnOperation
 from lapdata.video.writing import write_video
 from lapdata.workflows.splitting import fix_split
-from tests.workspaces import approved_workspace, drawn_still, write_dataset
+from tests.workspaces import approved_workspace, drawn_still, give_still
 
 
 def linked(workspace):
@@ -45,6 +45,11 @@ def test_a_trimmed_copy_links_and_a_title_card_does_not(tmp_path):
     assert linked(ingested(tmp_path, videos)) == {"a+d"}
 
 
+def as_jpeg(name, quality=95):
+    jpeg = cv2.imencode(".jpg", drawn_still(name)[0], [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
+    return cv2.imdecode(jpeg, cv2.IMREAD_COLOR)
+
+
 @pytest.fixture
 def with_copy(tmp_path):
     """A fixed split, and then a re-encoded copy of a training picture under the test patient."""
@@ -52,13 +57,7 @@ def with_copy(tmp_path):
     fix_split(workspace)
 
     def give(patient):
-        data = write_dataset(tmp_path / "more", {patient: ""}, frames=1)
-        jpeg = cv2.imencode(".jpg", drawn_still("a_1.png")[0][..., ::-1])[1]
-        cv2.imwrite(str(data / f"images/{patient}_0.png"), cv2.imdecode(jpeg, cv2.IMREAD_COLOR))
-        (data / f"images/{patient}_0.png").rename(data / "images/copy.png")
-        (data / f"masks/{patient}_0.png").rename(data / "masks/copy.png")
-        (data / "patients.csv").write_text(f"file,patient\ncopy.png,{patient}")
-        workspace.import_annotations(data, patients=data / "patients.csv", approved=True)
+        give_still(workspace, "copy.png", patient, as_jpeg("a_1.png"))
         return workspace
 
     return give
@@ -75,6 +74,15 @@ def test_a_copy_is_compared_again_when_it_changes_hands(with_copy):
     assert not linked(workspace)
     workspace.move(["copy.png"], to="b")
     assert linked(workspace) == {"a+b"}
+
+
+def test_two_new_copies_do_not_hide_their_original(tmp_path):
+    workspace = approved_workspace(tmp_path)
+    fix_split(workspace)
+    for patient in "ef":
+        give_still(workspace, f"{patient}.png", patient, as_jpeg("d_1.png", 80))
+    fix_split(workspace)
+    assert [patient.split for patient in workspace.patients()[3:]] == ["test"] * 3
 
 
 @pytest.mark.slow

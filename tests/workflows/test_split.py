@@ -140,11 +140,21 @@ def test_a_new_split_first_says_what_it_spoils(tmp_path):
         chosen = update(frames).where(frames.c.id == frame["train"])
         connection.execute(chosen, {"chosen_by": "model"})
 
-    spoiled = workspace.split(published="dsad", anew=True).spoiled
+    preview = workspace.split(published="dsad", anew=True)
+    spoiled = preview.spoiled
     assert (spoiled.moved, spoiled.runs, spoiled.releases) == (2, ["first"], [release])
     assert (spoiled.biased, spoiled.exposed) == ([frame["train"]], [frame["test"]])
     assert sides(workspace) == given and workspace.split().plan.published is None
-    assert workspace.split(published="dsad", anew=True, yes=True).spoiled == spoiled
+    with pytest.raises(UsageError, match="not the code"):
+        workspace.split(seed=1, anew=True, confirm=preview.code)
+    begin_run(workspace, "unseen", "amay-net", 0, approved_examples(workspace, ["train"]), [])
+    with pytest.raises(UsageError, match="not the code"):
+        workspace.split(published="dsad", anew=True, confirm=preview.code)
+    assert sides(workspace) == given
+
+    code = workspace.split(published="dsad", anew=True).code
+    made = workspace.split(published="dsad", anew=True, confirm=code)
+    assert made.spoiled.runs == ["first", "unseen"]
     assert sides(workspace) == given | {"surgery1": "train", "surgery2": "test"}
 
 
@@ -153,4 +163,26 @@ def test_the_command(workspace, cli):
     assert "patients from North" in shown.out and "not fixed" in shown.out
     assert json.loads(cli("split", "--fix", "--json", "-w", workspace.root).out)["fixed"]
     preview = cli("split", "--anew", "--external", "none", "-w", workspace.root)
-    assert "Nothing has been changed" in preview.out
+    assert "Nothing has been changed" in preview.out and "external" in sides(workspace).values()
+    confirm = preview.out.split()[-2:]
+    cli("split", "--anew", "--external", "none", *confirm, "-w", workspace.root)
+    assert "external" not in sides(workspace).values()
+
+
+def test_a_plan_that_cannot_be_met_gives_nobody_a_side(workspace, tmp_path):
+    take(workspace, tmp_path / "more", {"lone": "West,"})
+    assert "at least 3 patients" in workspace.split(external=["North", "South"]).notes[0]
+    assert "external" not in workspace.split(external="none", fix=True).sides
+
+
+def test_a_settled_split_is_not_worked_out_again_until_something_is_new(
+    workspace, tmp_path, monkeypatch
+):
+    fix_split(workspace)
+    with monkeypatch.context() as patch:
+        patch.delattr("lapdata.workflows.splitting.give_sides")
+        fix_split(workspace)
+    take(workspace, tmp_path / "more", {"late": "North,"})
+    workspace.report()  # It compares the new frames, and gives no side.
+    fix_split(workspace)
+    assert sides(workspace)["late"]

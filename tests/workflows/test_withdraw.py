@@ -39,7 +39,7 @@ from tests.searching import sightings
 from tests.workspaces import answer, approved_workspace, drawn_still, square, task_of
 
 OF_NO_PATIENT = {
-    *("classes", "people", "split_plan", "label_studio_projects"),
+    *("classes", "people", "split_plan", "split_settled", "label_studio_projects"),
     *("runs", "releases", "withdrawals", "withdrawn_hashes", "backups"),
 }
 

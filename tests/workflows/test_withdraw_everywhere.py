@@ -63,12 +63,14 @@ def use_everything(workspace):
     workspace.split()
     workspace.report()
     add_rarer_rows(workspace, filmed[0])
+    workspace.unlink(PATIENT, "b", confirm=workspace.unlink(PATIENT, "b").code)
 
 
 def add_rarer_rows(workspace, frame):
     other = frames_of(workspace, "a")[0].id
     with workspace.writing() as connection:
-        link_patients(connection, *(find_patient(connection, n) for n in (PATIENT, "a")), "a test")
+        for name in "ab":
+            link_patients(connection, *(find_patient(connection, n) for n in (PATIENT, name)), "?")
         connection.execute(insert(tables.frame_matches).values(sorted((frame, other))))
         theirs = select(tables.assignments.c.id).where(tables.assignments.c.frame_id == frame)
         keys = {"frame_id": frame, "assignment_id": connection.scalar(theirs)}
