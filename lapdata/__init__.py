@@ -9,11 +9,12 @@ if TYPE_CHECKING:
     from lapdata.workflows.convert import convert
     from lapdata.workflows.dataset import Dataset
     from lapdata.workflows.demo import demo
+    from lapdata.workflows.fetch import fetch
     from lapdata.workflows.leaks import leaks
     from lapdata.workflows.score import score
     from lapdata.workflows.workspace import Workspace
 
-__all__ = ["Dataset", "LapdataError", "Workspace", "convert", "demo", "leaks", "score"]
+__all__ = ["Dataset", "LapdataError", "Workspace", "convert", "demo", "fetch", "leaks", "score"]
 
 
 def __getattr__(name: str) -> Any:

@@ -12,6 +12,7 @@ from lapdata.store import store
 
 # On a busy machine torch's threads spin for each other, and a tiny network takes minutes.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.pop("LAPDATA_OFFLINE", None)  # It would override the settings of the tests' workspaces.
 
 # A job in the background ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

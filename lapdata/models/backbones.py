@@ -11,29 +11,36 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from lapdata.domain.errors import InputError, UsageError, WeightsError
+from lapdata.store.fetched import WEIGHTS_FILE, damage_in, how_to_fetch
 
 STRIDES = (4, 8, 16, 32)
-_WEIGHTS_FILE = "model.safetensors"
 
 
 def pretrained_file(repository: str, weights: Path | None) -> Path:
     """A hub repository's weights: in `weights/REPOSITORY/` if a folder is named, else fetched."""
     if weights is not None:
-        file = weights / repository / _WEIGHTS_FILE
-        if not file.is_file():
-            raise WeightsError(
-                f"{file} is missing; where there is internet, fetch it with "
-                f"`hf download {repository} {_WEIGHTS_FILE} --local-dir {file.parent}`"
-            )
+        file = weights / repository / WEIGHTS_FILE
+        if damage := damage_in(file.parent) if file.is_file() else f"{file} is missing":
+            raise WeightsError(f"{damage}; {how_to_fetch(repository)}")
         return file
     try:
-        return Path(hf_hub_download(repository, _WEIGHTS_FILE))
+        return Path(hf_hub_download(repository, WEIGHTS_FILE))
     except Exception as error:  # The hub passes on its HTTP client's errors, which share no base.
         raise WeightsError(
             f"the pretrained weights {repository} cannot be fetched from the Hugging Face hub "
-            f"({type(error).__name__}). Put them in FOLDER/{repository}/{_WEIGHTS_FILE} and set "
-            '`weights = "FOLDER"` in lapdata.toml'
+            f"({type(error).__name__}). Run `lapdata fetch DIR` where there is internet, copy DIR "
+            'here, and name it in LAPDATA_OFFLINE or as `offline = "DIR"` in lapdata.toml'
         ) from error
+
+
+def timm_repository(backbone: str) -> str:
+    try:
+        source = timm.models.get_pretrained_cfg(backbone)
+    except RuntimeError:  # It has no such model, or no such tag.
+        source = None
+    if source is None or not source.hf_hub_id:
+        raise UsageError(f'timm has no weights for "{backbone}"; set `pretrained = false`')
+    return str(source.hf_hub_id)
 
 
 class Backbone(nn.Module):
@@ -64,11 +71,8 @@ class Backbone(nn.Module):
         return [maps[index] for index in self._picked]
 
     def load_pretrained(self, weights: Path | None) -> None:
-        source = timm.models.get_pretrained_cfg(self._name)
-        if source is None or not source.hf_hub_id:
-            raise UsageError(f'timm has no weights for "{self._name}"; set `pretrained = false`')
         try:
-            file = pretrained_file(source.hf_hub_id, weights)
+            file = pretrained_file(timm_repository(self._name), weights)
         except WeightsError as error:
             raise WeightsError(f"{error}, or use a recipe with `pretrained = false`") from error
         load = partial(

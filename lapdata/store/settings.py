@@ -1,5 +1,6 @@
 """`lapdata.toml`."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -22,8 +23,8 @@ tags = ["smoke", "blood", "trunk", "branch"]
 # The code page of text files that are not UTF-8.
 # encoding = "cp1252"
 
-# A folder of pretrained weights, for machines with no internet.
-# weights = "weights"
+# A folder from `lapdata fetch`. Nothing is downloaded then. LAPDATA_OFFLINE overrides it.
+# offline = "offline"
 
 # How `select` tells pictures apart: "dinov2", or "colours", which is cruder and needs no weights.
 # descriptor = "dinov2"
@@ -37,11 +38,21 @@ class Settings(BaseModel):
     tags: tuple[str, ...] = ()
     screen: bool = True
     encoding: str | None = None
-    weights: Path | None = None
+    offline: Path | None = None
     descriptor: Literal["dinov2", "colours"] = "dinov2"
+
+    @property
+    def weights(self) -> Path | None:
+        return self.offline and weights_in(self.offline)
+
+
+def weights_in(offline: Path) -> Path:
+    return offline / "weights"
 
 
 def read_settings(root: Path) -> Settings:
     settings = read_toml(root / SETTINGS_FILE, Settings)
-    weights = settings.weights and root / settings.weights.expanduser()
-    return settings.model_copy(update={"weights": weights})
+    offline = settings.offline and root / settings.offline.expanduser()
+    if of_the_machine := os.environ.get("LAPDATA_OFFLINE"):
+        offline = Path(of_the_machine).expanduser().absolute()
+    return settings.model_copy(update={"offline": offline})

@@ -13,10 +13,15 @@ def bundled(folder: str) -> Path:
     return (in_wheel if in_wheel.is_dir() else _PACKAGE.parent) / folder
 
 
-def find_toml(folder: str, name: str, workspace: Path | None, but: str = "") -> Path:
-    """`folder/name.toml`. The workspace's own wins. `but` names a file there of another kind."""
+def tomls_in(folder: str, workspace: Path | None) -> dict[str, Path]:
+    """By name. The workspace's own wins."""
     places = [bundled(folder), *([workspace / folder] if workspace else [])]
-    files = {file.stem: file for place in places for file in place.glob("*.toml")}
+    return {file.stem: file for place in places for file in place.glob("*.toml")}
+
+
+def find_toml(folder: str, name: str, workspace: Path | None, but: str = "") -> Path:
+    """`folder/name.toml`. `but` names a file there of another kind."""
+    files = tomls_in(folder, workspace)
     files.pop(but, None)
     if name not in files:
         raise UsageError(f"{folder}/ has no {name}.toml; there are: {', '.join(sorted(files))}")

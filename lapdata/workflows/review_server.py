@@ -101,7 +101,8 @@ def start(
         with Connection(remote.url, remote.token) as connection:
             yield ReviewServer(connection, logins_file(store, remote), remote=remote)
     else:
-        with run_server(server_state(store), _media(store), network, progress, assistant) as own:
+        folders, offline = (server_state(store), _media(store)), store.settings.offline
+        with run_server(*folders, network, progress, assistant, offline) as own:
             yield ReviewServer(own.connection, logins_file(store, None), own.media, own)
 
 

@@ -64,7 +64,7 @@ def test_an_unusable_backbone_is_named(backbone):
 
 def test_pretrained_weights_come_from_the_named_folder(tmp_path):
     file = tmp_path / "timm" / "test_resnet.r160_in1k" / "model.safetensors"
-    with pytest.raises(InputError, match=r"model\.safetensors is missing.*hf download"):
+    with pytest.raises(InputError, match=r"model\.safetensors is missing.*lapdata fetch"):
         network_with(tmp_path, **PRETRAINED)
     file.parent.mkdir(parents=True)
     file.write_text("<html>")

@@ -129,7 +129,7 @@ def test_the_service_wants_its_secret_and_takes_only_a_key_and_clicks(workspace)
 def test_it_refuses_another_server_and_weights_that_are_not_sams(workspace, cli):
     serve = ("review", "serve", "--assist", "-w", workspace.root)
     assert "own server" in cli(*serve, "--url", "http://127.0.0.1:1", status=2).err
-    (workspace.root / "lapdata.toml").write_text('weights = "weights"\nscreen = false')
+    (workspace.root / "lapdata.toml").write_text('offline = "."\nscreen = false')
     assert "sam2.1-hiera-tiny/model.safetensors is missing" in cli(*serve, status=1).err
     folder = workspace.root / "weights/facebook/sam2.1-hiera-tiny"
     folder.mkdir(parents=True)

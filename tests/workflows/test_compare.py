@@ -100,7 +100,7 @@ def test_a_rerun_keeps_finished_runs_but_never_a_stale_one(workspace, caplog):
 def test_a_mistake_in_the_last_model_stops_all_training(workspace, last, text, error, words):
     add_recipe(workspace, "last", text)
     settings = workspace.root / "lapdata.toml"
-    settings.write_text('weights = "weights"\n' + settings.read_text())
+    settings.write_text('offline = "."\n' + settings.read_text())
     (workspace.root / "weights").mkdir()
     with pytest.raises(error, match=words):
         Workspace.open().compare(["tiny", last], epochs=1)

@@ -189,7 +189,7 @@ def test_the_command_names_a_lost_picture_and_does_the_rest(tmp_path, looked_at,
 def test_missing_weights_are_said(tmp_path):
     footage = Footage(tmp_path, range(2))
     footage.annotate(0)
-    (footage.workspace.root / "lapdata.toml").write_text('weights = "weights"\nscreen = false')
+    (footage.workspace.root / "lapdata.toml").write_text('offline = "."\nscreen = false')
     with pytest.raises(InputError, match=r"dinov2-small.*is missing"):
         Workspace.open(footage.workspace.root).propagate()
 

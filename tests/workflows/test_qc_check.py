@@ -154,12 +154,12 @@ def test_too_few_patients_leave_the_split_open(tmp_path):
 
 def test_without_weights_the_rules_still_run(tmp_path, cli):
     workspace = approved_workspace(tmp_path, SIDES, frames=1)
-    (workspace.root / "lapdata.toml").write_text('weights = "nowhere"\nscreen = false')
+    (workspace.root / "lapdata.toml").write_text('offline = "nowhere"\nscreen = false')
     (workspace.root / "qc").mkdir()
     (workspace.root / "qc/rules.toml").write_text("dark_level = 255")
     result = cli("qc", "check", "--json", "-w", workspace.root)
     assert [finding["rule"] for finding in result.json] == ["dark_frame"] * 7
-    assert "No model looked" in result.err and "hf download" in result.err
+    assert "No model looked" in result.err and "lapdata fetch" in result.err
 
 
 @pytest.fixture

@@ -141,9 +141,11 @@ def test_an_ingested_still_is_screened_and_an_unreadable_one_held(workspace, tmp
 
 
 def test_without_weights_nothing_passes_and_the_message_says_how_to_get_them(tmp_path):
-    workspace = screened_workspace(tmp_path, more='weights = "weights"')
+    workspace = screened_workspace(tmp_path, more='offline = "."')
     film(workspace, "a", "...")
-    with pytest.raises(WeightsError, match=r"hf download facebook/dinov2-small.*screen = false"):
+    with pytest.raises(
+        WeightsError, match=r"lapdata fetch DIR --only facebook/dinov2-small.*screen = false"
+    ):
         workspace.assign()
     assert not passing(workspace)
     assert workspace.status().states["annotating"] == 0

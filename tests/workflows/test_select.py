@@ -102,7 +102,7 @@ def test_one_patient_with_repeated_pictures_and_no_weights(tmp_path):
                 str(images / f"a_{number}.png"), cv2.imread(str(images / "a_0.png")) | number
             )
 
-    workspace = with_setting(fresh(tmp_path, {"a": ""}, 6, repeat), 'weights = "nowhere"')
+    workspace = with_setting(fresh(tmp_path, {"a": ""}, 6, repeat), 'offline = "nowhere"')
     with pytest.raises(InputError, match=r"dinov2-small.*descriptor"):
         workspace.select(2)
     assert workspace.status().selected is None

@@ -99,8 +99,8 @@ def test_the_parent_is_recorded(workspace):
 
 def test_weights_that_cannot_be_had_leave_no_run(workspace):
     with (workspace.root / "lapdata.toml").open("a") as settings:
-        settings.write('weights = "offline"\n')
-    with pytest.raises(InputError, match=r"offline.timm.resnet18\.a1_in1k"):
+        settings.write('offline = "offline"\n')
+    with pytest.raises(InputError, match=r"offline.weights.timm.resnet18\.a1_in1k"):
         type(workspace).open(workspace.root).train()
     assert workspace.runs() == []
 

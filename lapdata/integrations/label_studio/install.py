@@ -3,7 +3,6 @@
 It cannot share lapdata's: it pins old releases of NumPy and of its own SDK.
 """
 
-import hashlib
 import json
 import os
 import shutil
@@ -12,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -20,10 +20,17 @@ from platformdirs import user_cache_path
 
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.integrations.label_studio.connection import LabelStudioError
-from lapdata.system.durable import write_whole
+from lapdata.integrations.label_studio.wheels import (
+    RECIPE,
+    REQUIREMENTS,
+    VERSION,
+    made_for,
+    record_wheels,
+    sound_wheels,
+    this_system,
+)
+from lapdata.system.durable import staged_folder, write_whole
 
-VERSION = "1.23.2"
-REQUIREMENTS = (f"label-studio=={VERSION}", "uvicorn>=0.30,<1", "a2wsgi>=1.10,<2")
 DATABASE = "label_studio.sqlite3"
 
 _LAUNCHER = Path(__file__).parent / "hosted" / "launcher.py"
@@ -86,10 +93,10 @@ def server_environment(state: Path) -> dict[str, str]:
     return inherited | _SETTINGS | {"HOME": str(state), "BASE_DATA_DIR": str(state)}
 
 
-def install(progress: Progress = no_progress) -> Installation:
-    """The installed Label Studio. The first call downloads it, as pip is configured to."""
-    recipe = hashlib.sha256(repr((REQUIREMENTS, sys.version_info[:2])).encode()).hexdigest()[:8]
-    home = user_cache_path("lapdata") / f"label-studio-{VERSION}-{recipe}"
+def install(progress: Progress = no_progress, offline: Path | None = None) -> Installation:
+    """The installed Label Studio. The first call takes it from a fetched folder, if one is named,
+    or else downloads it as pip is configured to."""
+    home = user_cache_path("lapdata") / f"label-studio-{VERSION}-{RECIPE}"
     ready = home / "ready"
     try:
         home.mkdir(parents=True, exist_ok=True)
@@ -98,15 +105,29 @@ def install(progress: Progress = no_progress) -> Installation:
                 found = Installation(home / ready.read_text())
                 if found.python.exists() and found.empty_database.exists():
                     return found
+            wheels = offline and sound_wheels(offline)
             for abandoned in home.glob("env-*"):
                 shutil.rmtree(abandoned, ignore_errors=True)
             # A new folder each time: the pip of a killed attempt may still be writing to its own.
             fresh = Installation(Path(tempfile.mkdtemp(prefix="env-", dir=home)))
-            _build(fresh, home / "install.log", progress)
+            _build(fresh, wheels, home / "install.log", progress)
             write_whole(ready, fresh.folder.name.encode())
             return fresh
     except OSError as error:
         raise LabelStudioError(f"cannot install Label Studio in {home}: {error}") from error
+
+
+def fetch_wheels(wheels: Path, progress: Progress) -> None:
+    """Download the packages, and build those that come as source. pip's cache resumes it."""
+    progress(activity := f"Label Studio {VERSION} (a few minutes)", 0, 1)
+    with staged_folder(wheels) as staging, tempfile.TemporaryDirectory() as scratch:
+        log = wheels.with_name("fetch.log")
+        command = ["wheel", "--prefer-binary", "--wheel-dir", str(staging)]
+        if not _run_pip(Installation(Path(scratch)), command, {}, log):
+            raise LabelStudioError(last_line(log))
+        log.unlink()
+        record_wheels(staging)
+    progress(activity, 1, 1)
 
 
 def last_line(log: Path) -> str:
@@ -114,24 +135,36 @@ def last_line(log: Path) -> str:
     return f"{lines[-1] if lines else 'no message'} (see {log})"
 
 
-def _build(target: Installation, log_path: Path, progress: Progress) -> None:
-    activity = f"Installing Label Studio {VERSION} (once, a few minutes)"
-    commands: list[list[str | Path]] = [
+def _run_pip(
+    target: Installation, command: Sequence[str], settings: Mapping[str, str], log_path: Path
+) -> bool:
+    """Make the environment, and give its pip the requirements. lapdata's own may have no pip."""
+    steps: list[list[str | Path]] = [
         [sys.executable, "-I", "-m", "venv", target.folder],
-        [target.python, "-I", "-m", "pip", "install", "--no-input", "--no-compile", *REQUIREMENTS],
+        [target.python, "-I", "-m", "pip", *command, "--no-input", "--disable-pip-version-check"],
     ]
+    steps[-1] += REQUIREMENTS
     with log_path.open("wb") as log:
-        for done, command in enumerate(commands):
-            progress(activity, done, 3)
-            if subprocess.run(command, stdout=log, stderr=log).returncode:
-                raise LabelStudioError(
-                    f"cannot install Label Studio {VERSION}: {last_line(log_path)}. The first "
-                    "start needs the network, or a folder of packages named by PIP_FIND_LINKS"
-                )
-        progress(activity, 2, 3)
-        with tempfile.TemporaryDirectory(dir=target.folder) as scratch:
-            with target.launch(Path(scratch), [], {}, log) as process:
-                if process.wait():
-                    raise LabelStudioError(f"Label Studio does not run: {last_line(log_path)}")
-            write_whole(target.empty_database, Path(scratch, DATABASE).read_bytes())
-    progress(activity, 3, 3)
+        run = partial(subprocess.run, stdout=log, stderr=log, env=os.environ | dict(settings))
+        return not any(run(step).returncode for step in steps)
+
+
+def _build(target: Installation, wheels: Path | None, log_path: Path, progress: Progress) -> None:
+    progress(activity := f"Installing Label Studio {VERSION} (once, a few minutes)", 0, 2)
+    command, settings = ["install", "--no-compile"], {}
+    hint = "The first start needs the network, or a folder from `lapdata fetch`"
+    if wheels:
+        # pip's own settings could name another source.
+        command += ["--isolated", "--no-index", "--find-links", str(wheels)]
+        settings = {"PIP_CONFIG_FILE": os.devnull}
+        hint = f"The packages are for {made_for(wheels)}, and this is for {this_system()}"
+    if not _run_pip(target, command, settings, log_path):
+        cause = last_line(log_path)
+        raise LabelStudioError(f"cannot install Label Studio {VERSION}: {cause}. {hint}")
+    progress(activity, 1, 2)
+    with log_path.open("ab") as log, tempfile.TemporaryDirectory(dir=target.folder) as scratch:
+        with target.launch(Path(scratch), [], {}, log) as process:
+            if process.wait():
+                raise LabelStudioError(f"Label Studio does not run: {last_line(log_path)}")
+        write_whole(target.empty_database, Path(scratch, DATABASE).read_bytes())
+    progress(activity, 2, 2)

@@ -56,11 +56,13 @@ def run_server(
     network: Network | None = None,
     progress: Progress = no_progress,
     assistant: str | None = None,
+    offline: Path | None = None,
 ) -> Iterator[Server]:
     """`state` holds Label Studio's own data, and may be wiped between runs.
 
     Everyone who can log in can read the files in `media`, once a storage covers their subfolder.
     `assistant` is the address that `assist.answering` gave, and turns on click to segment.
+    `offline` is a fetched folder to install it from.
     """
     network = network or Network()
     state, media = state.resolve(), media.resolve()
@@ -77,7 +79,7 @@ def run_server(
             raise LabelStudioError(f"Label Studio is already running for {state}") from error
         (state / _ACCESS).unlink(missing_ok=True)
         tls = prepare_tls(network, state)
-        installation = install(progress)
+        installation = install(progress, offline)
 
         progress("Starting Label Studio", 0, 1)
         _seed_database(state / DATABASE, installation.empty_database)

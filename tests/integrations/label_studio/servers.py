@@ -15,14 +15,23 @@ from pathlib import Path
 import httpx
 import pytest
 
+import lapdata
 from lapdata.integrations.label_studio.connection import Connection
 from lapdata.integrations.label_studio.install import DATABASE, install, server_environment
 from lapdata.integrations.label_studio.network import Network
 from lapdata.integrations.label_studio.server import run_server
+from tests.environments import CACHE
 
 
 @pytest.fixture(scope="session")
-def label_studio(tmp_path_factory):
+def installation():
+    """Installed as on a machine with no internet, so that every test of a server tries that way."""
+    assert not lapdata.fetch(CACHE / "offline", only="label-studio").problems
+    return install(offline=CACHE / "offline")
+
+
+@pytest.fixture(scope="session")
+def label_studio(tmp_path_factory, installation):
     """lapdata's own server, with its guard."""
     folder = tmp_path_factory.mktemp("label-studio")
     with run_server(folder / "state", folder / "media", Network(port=0)) as server:
@@ -37,11 +46,10 @@ class StockServer:
 
 
 @pytest.fixture(scope="session")
-def stock_label_studio(tmp_path_factory):
+def stock_label_studio(tmp_path_factory, installation):
     """Somebody else's server: `label-studio start`, with no guard, no local files and a legacy
     token. Open it in no browser, whose visit would make it fetch tips from the internet."""
     state, token, port = tmp_path_factory.mktemp("stock"), secrets.token_hex(20), free_port()
-    installation = install()
     (state / DATABASE).write_bytes(installation.empty_database.read_bytes())
     environment = server_environment(state) | {
         "LABEL_STUDIO_USERNAME": "owner@example.org",

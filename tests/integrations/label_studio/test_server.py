@@ -42,8 +42,8 @@ def account_on(server, name):
     return ensure_accounts(server.connection, server.state.with_name("logins"), [name])[name]
 
 
-def test_the_shared_database_holds_no_user_and_no_secret():
-    with closing(sqlite3.connect(installing.install().empty_database)) as database:
+def test_the_shared_database_holds_no_user_and_no_secret(installation):
+    with closing(sqlite3.connect(installation.empty_database)) as database:
         for table in ("htx_user", "organization", "authtoken_token"):
             assert database.execute(f"select count(*) from {table}").fetchone() == (0,)
 
