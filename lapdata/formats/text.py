@@ -25,7 +25,7 @@ def read_text(path: Path, encoding: str | None = None, limit: int = MAX_TEXT_BYT
         raise InputError(
             f"is not {error.encoding} text; name its code page with --encoding (cp1252, gbk, ...)"
         ) from error
-    except LookupError as error:
+    except (LookupError, ValueError) as error:
         raise UsageError(f'--encoding "{encoding}" is not a known text encoding') from error
 
 

@@ -51,8 +51,9 @@ def weights_in(offline: Path) -> Path:
 
 
 def read_settings(root: Path) -> Settings:
+    # Path.expanduser raises for a user who is unknown here.
     settings = read_toml(root / SETTINGS_FILE, Settings)
-    offline = settings.offline and root / settings.offline.expanduser()
+    offline = settings.offline and root / os.path.expanduser(settings.offline)  # noqa: PTH111
     if of_the_machine := os.environ.get("LAPDATA_OFFLINE"):
-        offline = Path(of_the_machine).expanduser().absolute()
+        offline = Path(os.path.expanduser(of_the_machine)).absolute()  # noqa: PTH111
     return settings.model_copy(update={"offline": offline})

@@ -11,13 +11,13 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 
 from lapdata.domain.errors import InputError
+from lapdata.domain.limits import MAX_PIXELS
 
 UNKNOWN_FRAME_COUNT = 2**30
 """And above: what a recorder leaves in a header that it cannot go back to."""
 
 # FFmpeg goes by content, and would also follow a playlist to other files or to the network.
 _DEMUXERS = "mov,matroska,avi,mpegts,mpeg,asf,mxf"
-_MAX_PIXELS = 8192 * 8192
 _HEAD_BYTES = 4096
 
 _MP4_FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
@@ -65,7 +65,7 @@ def _main_stream(container: InputContainer) -> VideoStream:
     if not readable:
         raise InputError("uses a video codec that FFmpeg cannot decode")
     stream = max(readable, key=lambda stream: stream.width * stream.height)
-    if stream.width * stream.height > _MAX_PIXELS:
+    if stream.width * stream.height > MAX_PIXELS:
         raise InputError(f"is {stream.width}×{stream.height}: the limit is 8192×8192 pixels")
     return stream
 

@@ -8,18 +8,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from pycocotools import mask as coco_mask
-
 from lapdata.domain.arrays import Mask
 from lapdata.domain.classes import IGNORE
 from lapdata.domain.errors import InputError, UsageError, naming
 from lapdata.domain.patients import USABLE_SIDES
 from lapdata.domain.releases import MANIFEST_FILE, RELEASE_FILE
 from lapdata.formats.clips import CLIPS_FILE
+from lapdata.formats.coco_segmentation import joined_shape, rle_runs
+from lapdata.formats.images import check_size
 from lapdata.formats.json_file import read_json
 from lapdata.formats.masks import read_mask
+from lapdata.formats.picture_files import NOT_FOUND, is_within_reach
 from lapdata.formats.text import read_text
+from lapdata.geometry.rasterise import rasterise
 from lapdata.models.dataset import FrameDataset, Item, LabelledFrame
 from lapdata.store.settings import SETTINGS_FILE
 from lapdata.store.store import Store
@@ -75,6 +76,11 @@ def _from_workspace(store: Store, split: str) -> _Read:
 
 
 def _from_export(folder: Path, split: str) -> _Read:
+    def reached(file: Path) -> Path:
+        if not is_within_reach(file, folder):
+            raise InputError(f"{folder} lists {file}, which {NOT_FOUND}")
+        return file
+
     try:
         with naming(folder / RELEASE_FILE):
             release = read_json(folder / RELEASE_FILE)
@@ -82,18 +88,20 @@ def _from_export(folder: Path, split: str) -> _Read:
         if not (rows := [row for row in everything if row["split"] == split]):
             sides = ", ".join(sorted({row["split"] for row in everything}))
             raise UsageError(f'{folder} has no frame in "{split}"; it has: {sides}')
-        side, formats = (folder / rows[0]["image"]).parent.parent, release["formats"]
+        side, formats = reached(folder / rows[0]["image"]).parent.parent, release["formats"]
         masks: Mapping[str, Callable[[], Mask]]
         if rows[0]["mask"]:
-            masks = {row["frame"]: partial(read_mask, folder / row["mask"]) for row in rows}
+            masks = {
+                row["frame"]: partial(read_mask, reached(folder / row["mask"])) for row in rows
+            }
         elif "coco" in formats:
             masks = _coco_masks(side / "annotations.json")
         else:
             raise UsageError(f"{folder} holds no masks; export with `--format masks` as well")
         clips = defaultdict(list)
         for row in _rows(side / CLIPS_FILE) if "clips" in formats else ():
-            clips[row["frame"]].append(side / row["image"])
-        named = ((row["frame"], row["patient"], folder / row["image"]) for row in rows)
+            clips[row["frame"]].append(reached(side / row["image"]))
+        named = ((row["frame"], row["patient"], reached(folder / row["image"])) for row in rows)
         frames = [LabelledFrame(*one, masks[one[0]], clips[one[0]]) for one in named]
         return frames, {item["id"]: item["name"] for item in release["classes"]}
     except (KeyError, TypeError) as error:
@@ -129,7 +137,7 @@ def _mapped(file: Path, values: Mask) -> Mask:
 
 
 def _painted(size: tuple[int, int], regions: Sequence[tuple[int, Any]]) -> Mask:
-    mask = np.zeros(size, np.uint8)
-    for value, rle in regions:
-        mask[coco_mask.decode(rle) != 0] = value
-    return mask
+    height, width = size
+    check_size(width, height)
+    shapes = (joined_shape(value, [rle_runs(rle, width, height)], height) for value, rle in regions)
+    return rasterise([shape for shape in shapes if shape], width, height)

@@ -4,6 +4,7 @@ import copy
 import csv
 import io
 import json
+import os
 from contextlib import suppress
 
 import numpy as np
@@ -13,10 +14,14 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from lapdata.domain.classes import label_key
-from lapdata.domain.errors import LapdataError, Problem
+from lapdata.domain.errors import InputError, LapdataError, Problem
 from lapdata.domain.presets import preset_classes
+from lapdata.domain.releases import RELEASE_FILE
 from lapdata.domain.segments import clock
+from lapdata.formats.annotated import AnnotatedImage
 from lapdata.formats.class_list import read_class_list
+from lapdata.formats.images import clean_image, read_picture
+from lapdata.formats.label_studio_brush import encode_region
 from lapdata.formats.label_table import read_label_map
 from lapdata.formats.labelme import encode_labelme
 from lapdata.formats.patient_table import read_patient_table
@@ -64,21 +69,26 @@ ODD = [None, True, -1, 0.5, 10**400, 1e300, float("nan"), "", "\0.png", "x" * 50
 ODD += [[], [[]], [None], [[1], [1, 2]], {}, {"a": 1}]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("format", FORMATS)
-def test_no_value_in_any_place_raises(tmp_path, format):
-    original = json.loads(json.dumps([document(format)]))
+def with_odd_values(document):
+    """The JSON of the document, with each odd value in each place in turn."""
+    original = json.loads(json.dumps([document]))
     for *path, key in list(places(original))[1:]:
         for value in ODD:
             holder = changed = copy.deepcopy(original)
             for step in path:
                 holder = holder[step]
             holder[key] = value
-            file = put(tmp_path / "a.json", json.dumps(changed[0]).encode())
-            for item in read_source(file, format, CLASSES, tmp_path):
-                assert isinstance(item, Problem) or item.width * item.height == (
-                    rasterise(item.shapes, item.width, item.height).size
-                )
+            yield json.dumps(changed[0]).encode()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", FORMATS)
+def test_no_value_in_any_place_raises(tmp_path, format):
+    for content in with_odd_values(document(format)):
+        for item in read_source(put(tmp_path / "a.json", content), format, CLASSES, tmp_path):
+            assert isinstance(item, Problem) or item.width * item.height == (
+                rasterise(item.shapes, item.width, item.height).size
+            )
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -127,6 +137,38 @@ def test_no_damage_to_a_mask_raises(tmp_path, kind, changes):
     assert isinstance(item, Problem) or rasterise(item.shapes, 8, 8).max() in (*range(5), 255)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL", "ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "BMP", "WEBP"])
+@settings(max_examples=40)
+@given(changes=st.dictionaries(st.integers(0, 700), st.integers(0, 255), max_size=3))
+def test_a_damaged_picture_is_refused_or_stored_as_it_was_seen(kind, changes):
+    content = bytearray(encoded(noise(8, 8), kind, orientation=1))
+    for place, byte in changes.items():
+        content[place % len(content)] = byte
+    try:
+        stored = clean_image(bytes(content))
+    except InputError:
+        return
+    assert read_picture(stored.content).shape == stored.picture.shape
+
+
+@pytest.mark.parametrize("format", ["nnunet", "masks"])
+def test_no_value_in_a_data_sets_description_raises(tmp_path, format):
+    for name in ("imagesTr/a_0000.png", "images/a.png", "labelsTr/a.png", "masks/a.png"):
+        put(tmp_path / name, encoded(np.eye(8, dtype=np.uint8)))
+    put(tmp_path / "manifest.csv", b"frame,patient\na,p1")
+    release = {"release": "1", "classes": [{"id": 1, "name": "liver"}]}
+    name, source, original = {
+        "nnunet": ("dataset.json", "labelsTr/a.png", {"labels": {"background": 0, "liver": 1}}),
+        "masks": (RELEASE_FILE, "masks/a.png", release),
+    }[format]
+    kinds = set()
+    for number, content in enumerate(with_odd_values(original)):
+        os.utime(put(tmp_path / name, content), (2e9 + number,) * 2)  # It is cached by its time.
+        kinds |= set(map(type, read_source(tmp_path / source, format, CLASSES, tmp_path)))
+    assert kinds == {Problem, AnnotatedImage}
+
+
 @settings(max_examples=25)
 @given(arrays(np.uint8, (8, 8), elements=st.integers(0, 2)))
 def test_a_mask_comes_back_from_each_layout(tmp_path, places):
@@ -149,6 +191,10 @@ def test_a_mask_comes_back_from_each_layout(tmp_path, places):
     assert read("nnunet", "labelsTr/a.png", encoded(places)) == mask.tolist()
     written = encode_labelme("a.png", 8, 8, shapes_from_mask(mask), classes, {}, {})
     assert read("labelme", "a.json", written) == mask.tolist()
+    brush = {"rle": encode_region(mask == 2), "brushlabels": ["liver"]}
+    region = {"type": "brushlabels", "value": brush, "original_width": 8, "original_height": 8}
+    task = {"data": {"image": "b.png"}, "annotations": [{"result": [region]}]}
+    assert read("label-studio", "b.json", json.dumps(task).encode()) == values(0, 2, 0).tolist()
 
 
 TEXT_READERS = {
@@ -178,6 +224,16 @@ def test_a_patient_table_comes_back(tmp_path, rows, separator, encoding):
     file = put(tmp_path / "table.csv", text.getvalue().encode(encoding))
     read = read_patient_table(file, "gbk" if encoding == "gbk" else None)
     assert [(row.placement.patient, row.placement.time_s) for row in read] == rows
+
+
+@given(st.lists(words, min_size=1, unique_by=label_key), st.sampled_from(",;\t"), encodings)
+def test_a_label_map_comes_back(tmp_path, labels, separator, encoding):
+    text, ids = io.StringIO(), [number % len(CLASSES) for number in range(len(labels))]
+    rows = [(f"x{label}", CLASSES.name_of(one)) for label, one in zip(labels, ids, strict=True)]
+    csv.writer(text, delimiter=separator).writerows([("Label", "Class"), *rows])
+    file = put(tmp_path / "map.csv", text.getvalue().encode(encoding))
+    read = read_label_map(file, CLASSES, "gbk" if encoding == "gbk" else None)
+    assert [read.resolve(label) for label, _ in rows] == ids
 
 
 @given(st.lists(words, min_size=1, unique_by=label_key), st.sampled_from(["\n", "\r\n"]), encodings)

@@ -15,7 +15,7 @@ import pytest
 from lapdata.domain import limits
 from lapdata.formats.label_studio_brush import encode_region
 from tests.coco_files import annotation, image, write_coco
-from tests.labelme_files import encoded, noise, put, record, write_labelme
+from tests.labelme_files import encoded, in_base64, noise, put, record, write_labelme
 
 MEMORY_BYTES, CPU_SECONDS, CPU_SECONDS_EACH = 2 * 2**30, 60, 5
 SIDE = limits.MAX_SIDE
@@ -105,6 +105,9 @@ def cases(folder):
         put(folder / "images" / f"{side}.png", encoded(noise()))
         yield "masks", put(folder / "masks" / f"{side}.png", huge_png(side, side)), "8192×8192"
     yield *labelme([], imageWidth=10**9), "8192×8192"
+    bomb = in_base64(huge_png(10**5, 10**5))
+    yield *labelme([], imageData=bomb), "8192×8192"
+    yield *labelme([record(points=[[0, 0], [9, 9]], shape_type="mask", mask=bomb)]), "8192×8192"
     yield *labelme([record()] * (limits.MAX_SHAPES + 1)), "limit is 10,000"
     yield *labelme([record(points=[[1, 1]] * (limits.MAX_POINTS + 1))]), f"{limits.MAX_POINTS:,}"
     yield *labelme([record(points=zigzag(limits.MAX_POINTS, SIDE))]), "outlines are"
@@ -126,6 +129,7 @@ def cases(folder):
     brush = {"rle": encode_region(np.ones((8, 8), bool))}
     yield *label_studio(brush, 1), "has 64 pixels"
     yield *label_studio(brush, 999), "span"
+    yield *label_studio({"imageDataURL": f"data:image/png;base64,{bomb}"}, 1), "8192×8192"
     yield *label_studio({"points": []}, limits.MAX_SHAPES + 1), "limit is 10,000"
 
 

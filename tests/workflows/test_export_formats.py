@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from lapdata.domain.errors import UsageError
+from lapdata.domain.errors import InputError, UsageError
 from lapdata.domain.shapes import Annotation, Shape
 from lapdata.formats.labelme import read_labelme
 from lapdata.geometry.rasterise import rasterise
@@ -248,3 +249,20 @@ def test_the_torch_dataset_reads_the_same_from_every_source(tmp_path):
     ):
         with pytest.raises(UsageError, match=hint):
             Dataset(source, split)
+
+
+def test_a_dataset_trusts_neither_the_paths_nor_the_regions_of_an_export(tmp_path):
+    from lapdata import Dataset
+
+    folder = approved_workspace(tmp_path).export(format="coco").folder
+    file = folder / "train/annotations.json"
+    file.write_text(re.sub(r'"counts": ?"', '"counts": "ooo0', file.read_text()))
+    with pytest.raises(InputError, match="damaged"):
+        Dataset(folder)[0]
+    row = next(row for row in manifest(folder) if row["split"] == "train")
+    listed = (folder / "manifest.csv").read_text()
+    far = tmp_path / "data/images/a_0.png"
+    for written in (str(far), "../../../data/images/a_0.png"):
+        (folder / "manifest.csv").write_text(listed.replace(row["image"], written))
+        with pytest.raises(InputError, match="not found in the folder"):
+            Dataset(folder)

@@ -1,9 +1,13 @@
 """Dismissing a false link gives sides back, and never lets a used patient be held out."""
 
 import shutil
+from contextlib import suppress
+from itertools import count
 
 import cv2
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from lapdata import Workspace
 from lapdata.domain.errors import SplitError, UsageError
@@ -120,6 +124,29 @@ def test_a_link_to_a_withdrawn_patient_is_final(workspace):
     workspace.withdraw("a", erase=True)
     with pytest.raises(UsageError, match="nothing links"):
         workspace.unlink("b", "d")
+
+
+def test_links_and_dismissals_in_any_order_move_nobody_across_sides(workspace, tmp_path):
+    numbers, names = count(), st.sampled_from("abcde")
+
+    @settings(max_examples=10)
+    @given(
+        st.lists(st.tuples(names, st.sampled_from("acd"), st.booleans()), min_size=3, max_size=6)
+    )
+    def check(steps):
+        folder = tmp_path / f"example{next(numbers)}" / "workspace"
+        copy, first_sides = Workspace.open(shutil.copytree(workspace.root, folder)), dict(SIDES)
+        for patient, other, dismissing in steps:
+            if dismissing:
+                with suppress(UsageError, SplitError):
+                    unlink(copy, patient, other)
+            else:
+                give_copy(copy, patient, f"{other}_0.png")
+            for name, side in sides(copy).items():
+                assert side in ("excluded", first_sides.setdefault(name, side))
+            assert not copy.verify().faults
+
+    check()
 
 
 def test_videos_that_are_named_as_parts(tmp_path):
