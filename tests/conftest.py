@@ -45,7 +45,8 @@ def stand_in_screen(monkeypatch):
     """Takes the place of the screen's model. Its `seen` counts the pictures that it was shown."""
     from tests.screened import ByColour
 
-    monkeypatch.setattr("lapdata.workflows.screening.Gate._screen", stand_in := ByColour())
+    stand_in = ByColour()
+    monkeypatch.setattr("lapdata.workflows.screening._load_screen", lambda *_: stand_in)
     return stand_in
 
 

@@ -15,7 +15,7 @@ from lapdata.cli.console import (
     suggest,
     warn,
 )
-from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
+from lapdata.cli.options import JsonOption, RayOption, WorkspaceOption, open_workspace
 from lapdata.cli.score_views import (
     CsvOption,
     MergeOption,
@@ -56,6 +56,7 @@ def evaluate(
     pooled_hd95: PooledOption = False,
     seed: Annotated[int, typer.Option(help="The seed of the bootstrap.")] = 0,
     device: DeviceOption = None,
+    ray: RayOption = None,
     csv: CsvOption = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write CSV tables and plots here.")
@@ -79,6 +80,7 @@ def evaluate(
             pooled_hd95=pooled_hd95,
             seed=seed,
             device=device,
+            ray=ray,
             csv=csv,
             out=out,
             progress=progress,

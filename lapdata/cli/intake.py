@@ -22,6 +22,7 @@ from lapdata.cli.options import (
     FormatOption,
     JsonOption,
     MapOption,
+    RayOption,
     WorkspaceOption,
     open_workspace,
 )
@@ -64,6 +65,7 @@ def ingest(
     patients: PatientsOption = None,
     patient_pattern: PatternOption = None,
     encoding: EncodingOption = None,
+    ray: RayOption = None,
     json: JsonOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
@@ -82,6 +84,7 @@ def ingest(
             patients=patients,
             patient_pattern=patient_pattern,
             encoding=encoding,
+            ray=ray,
             progress=progress,
         )
     added, known = count(result.frames_added, "frame"), count(result.files_known, "file")

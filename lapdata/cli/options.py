@@ -19,6 +19,10 @@ ConfirmOption = Annotated[
     str | None,
     typer.Option(metavar="CODE", help="Do it. Without this, the command only prints the code."),
 ]
+RayOption = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Work on the Ray cluster at HOST:PORT, or auto."),
+]
 FramesArgument = Annotated[list[str], typer.Argument(help="Frames' ids, or their starts.")]
 EncodingOption = Annotated[
     str | None, typer.Option(help="The code page of text that is not UTF-8: cp1252, gbk, ...")

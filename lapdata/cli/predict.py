@@ -19,7 +19,7 @@ from lapdata.cli.console import (
     suggest,
     warn,
 )
-from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
+from lapdata.cli.options import JsonOption, RayOption, WorkspaceOption, open_workspace
 from lapdata.cli.train import DeviceOption
 from lapdata.domain.errors import UsageError
 
@@ -55,6 +55,7 @@ def predict(
         float | None, typer.Option(help="For numbered stills of a video: their frame rate.")
     ] = None,
     device: DeviceOption = None,
+    ray: RayOption = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -72,16 +73,18 @@ def predict(
     if live:
         if path is None:
             raise UsageError("--live needs a video, or a capture device such as 0")
+        if ray is not None:
+            raise UsageError("--ray does not go with --live")
         return _live(workspace, path, out, run, device, as_json)
     if path is not None and not path.exists():
         raise UsageError(f"{path} does not exist")
     if path is None and out is None:
-        return _preannotate(workspace, run, limit, device, as_json)
+        return _preannotate(workspace, run, limit, device, ray, as_json)
     if path is None or out is None:
         raise UsageError("give PATH and --out together, or neither to pre-annotate waiting frames")
     with progress_bar() as progress:
         result = open_workspace(workspace).predict(
-            path, out, run=run, fps=fps, sliding=sliding, device=device, progress=progress
+            path, out, run=run, fps=fps, sliding=sliding, device=device, ray=ray, progress=progress
         )
     if isinstance(result, VideoResult):
         return _show_video(result, as_json)
@@ -165,11 +168,16 @@ def _live(
 
 
 def _preannotate(
-    workspace: Path | None, run: str | None, limit: int, device: str | None, as_json: bool
+    workspace: Path | None,
+    run: str | None,
+    limit: int,
+    device: str | None,
+    ray: str | None,
+    as_json: bool,
 ) -> None:
     with progress_bar() as progress:
         result = open_workspace(workspace).preannotate(
-            run=run, limit=limit, device=device, progress=progress
+            run=run, limit=limit, device=device, ray=ray, progress=progress
         )
     if as_json:
         show_json(result)

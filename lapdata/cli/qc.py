@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lapdata.cli.console import count, progress_bar, say, show_json, show_table, suggest, warn
-from lapdata.cli.options import FramesArgument, JsonOption, WorkspaceOption, open_workspace
+from lapdata.cli.options import (
+    FramesArgument,
+    JsonOption,
+    RayOption,
+    WorkspaceOption,
+    open_workspace,
+)
 
 if TYPE_CHECKING:
     from lapdata.workflows.held import HeldResult
@@ -27,6 +33,7 @@ def screen(
         bool, typer.Option("--imported", help="Also the annotated pictures from `import`.")
     ] = False,
     device: Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 or mps.")] = None,
+    ray: RayOption = None,
     json: JsonOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
@@ -36,7 +43,7 @@ def screen(
     """
     with progress_bar() as progress:
         opened = open_workspace(workspace)
-        result = opened.screen(imported=imported, device=device, progress=progress)
+        result = opened.screen(imported=imported, device=device, ray=ray, progress=progress)
     show_json(result) if json else _show_held(result)
 
 

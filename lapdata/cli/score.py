@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lapdata.cli.console import count, exit_on_problems, progress_bar, say, show_json, suggest, warn
-from lapdata.cli.options import EncodingOption, JsonOption
+from lapdata.cli.options import EncodingOption, JsonOption, RayOption
 from lapdata.cli.score_views import (
     CsvOption,
     MergeOption,
@@ -33,6 +33,7 @@ def score(
     pooled_hd95: PooledOption = False,
     csv: CsvOption = None,
     encoding: EncodingOption = None,
+    ray: RayOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Score a folder of masks against the true ones: Dice, IoU, HD95 and more. Needs no workspace.
@@ -54,6 +55,7 @@ def score(
             pooled_hd95=pooled_hd95,
             csv=csv,
             encoding=encoding,
+            ray=ray,
             progress=progress,
         )
     for note in result.notes:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lapdata.cli.console import count, progress_bar, say, show_json, show_table, suggest, warn
-from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
+from lapdata.cli.options import JsonOption, RayOption, WorkspaceOption, open_workspace
 from lapdata.cli.train import DeviceOption
 from lapdata.domain.segments import clock
 
@@ -32,6 +32,7 @@ def select(
         int, typer.Option(help="Thin the candidates to this many, or 4 × N, before a network runs.")
     ] = 400,
     device: DeviceOption = None,
+    ray: RayOption = None,
     json: JsonOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
@@ -47,6 +48,7 @@ def select(
             seed=seed,
             pool=pool,
             device=device,
+            ray=ray,
             progress=progress,
         )
     if len(result.frames) < number:

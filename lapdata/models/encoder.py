@@ -1,9 +1,9 @@
 """The frozen DINOv2 encoder, and its features of a workspace's frames, computed once."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from lapdata.models.backbones import pretrained_file
 from lapdata.models.devices import choose_device
 from lapdata.models.segmenter import Size, network_input, shrunk
 from lapdata.store.cache import Entry, FrameCache, Source
+from lapdata.system.executor import LOCAL, Executor, Once
 
 ENCODER = "facebook/dinov2-small"
 _PUBLISHED_SHA256 = "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"
@@ -136,20 +137,18 @@ class FeatureCache:
     some are missing. Patches are kept in 8 bits, which is 220 kB a frame at FEATURE_SIZE."""
 
     def __init__(
-        self, root: Path, weights: Path | None, size: Size = FEATURE_SIZE, device: str | None = None
+        self,
+        root: Path,
+        weights: Path | None,
+        size: Size = FEATURE_SIZE,
+        device: str | None = None,
+        executor: Executor = LOCAL,
     ) -> None:
-        encoder = cache(lambda: Encoder.load(weights, device))
+        encoder = Once(Encoder.load, weights, device)
         name = f"{ENCODER.partition('/')[2]}-{_checksum(weights)[:8]}-{size[0]}x{size[1]}"
-        self._whole = FrameCache(
-            root, name, lambda pictures: map(_packed, encoder().encode_each(pictures, size))
-        )
-        self._embeddings = FrameCache(
-            root,
-            f"{name}-embedding",
-            lambda pictures: (
-                {"embedding": features.embedding.astype(np.float16)}
-                for features in encoder().encode_each(pictures, size)
-            ),
+        self._whole, self._embeddings = (
+            FrameCache(root, kind, partial(_entries, encoder, size, kept), executor=executor)
+            for kind, kept in ((name, _packed), (f"{name}-embedding", _embedding_alone))
         )
 
     def has(self, source: Source) -> bool:
@@ -178,6 +177,19 @@ def _checksum(weights: Path | None) -> str:
         return _PUBLISHED_SHA256
     with pretrained_file(ENCODER, weights).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _entries(
+    encoder: Once[Encoder],
+    size: Size,
+    kept: Callable[[Features], Entry],
+    pictures: Iterable[Picture],
+) -> Iterator[Entry]:
+    return map(kept, encoder().encode_each(pictures, size))
+
+
+def _embedding_alone(features: Features) -> Entry:
+    return {"embedding": features.embedding.astype(np.float16)}
 
 
 def _packed(features: Features) -> Entry:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ from lapdata.domain.errors import naming
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.images import read_picture
 from lapdata.system.durable import write_whole
+from lapdata.system.executor import LOCAL, Executor
 from lapdata.system.parallel import in_threads
 
 CACHE_FOLDER = "cache"
+_FRAMES_AT_ONCE = 16
 
 Entry = dict[str, NDArray[Any]]
 Compute = Callable[[Iterable[Any]], Iterable[Entry]]
@@ -38,7 +41,8 @@ class Source:
 class FrameCache:
     """One file for each picture, in `cache/KIND/`. `kind` names all else that an entry depends on.
 
-    `compute` is called only if an entry is missing, so it can load its network lazily.
+    `compute` is called only if an entry is missing, so it can load its network lazily. It runs
+    on the `executor`, and the entries are written here.
     """
 
     def __init__(
@@ -47,8 +51,10 @@ class FrameCache:
         kind: str,
         compute: Compute,
         read: Callable[[Source], Any] = Source.picture,
+        executor: Executor = LOCAL,
     ) -> None:
-        self._folder, self._compute, self._read = root / CACHE_FOLDER / kind, compute, read
+        self._folder, self._executor = root / CACHE_FOLDER / kind, executor
+        self._work = partial(_entries, compute, read)
 
     def _path(self, source: Source) -> Path:
         return self._folder / _file_name(source.checksum)
@@ -77,10 +83,16 @@ class FrameCache:
             file.unlink(missing_ok=True)
 
     def _computed(self, sources: Sequence[Source]) -> Iterator[Entry]:
-        entries = self._compute(in_threads(self._read, sources))
+        entries = self._executor.run(self._work, sources, _FRAMES_AT_ONCE)
         for source, entry in zip(sources, entries, strict=True):
             write_whole(self._path(source), save(entry), sync=False)
             yield entry
+
+
+def _entries(
+    compute: Compute, read: Callable[[Source], Any], sources: Iterable[Source]
+) -> Iterable[Entry]:
+    return compute(in_threads(read, sources))
 
 
 def erase_cached(root: Path, checksums: Iterable[str]) -> None:

@@ -15,9 +15,19 @@ Result = TypeVar("Result")
 _QUEUED_PER_CORE = 4
 _ITEMS_AHEAD = 4
 
+_own_cores: int | None = None
+
+
+def keep_to_cores(count: int) -> None:
+    """For a process that shares its machine with others of one command."""
+    global _own_cores
+    _own_cores = count
+
 
 def core_count() -> int:
     """The cores that this process may use."""
+    if _own_cores is not None:
+        return _own_cores
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

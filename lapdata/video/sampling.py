@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from lapdata.domain.arrays import Picture
 from lapdata.domain.errors import InputError, Problem
 from lapdata.domain.progress import Progress
 from lapdata.splits.likeness import look_of
+from lapdata.system.executor import LOCAL, Executor
 from lapdata.system.parallel import core_count, in_processes, in_threads
 from lapdata.video.choosing import Segment
 from lapdata.video.decoding import decode_chunk
@@ -91,13 +93,14 @@ class _Piece:
 
 
 def sample_videos(
-    requests: Sequence[SampleRequest], progress: Progress
+    requests: Sequence[SampleRequest], progress: Progress, executor: Executor = LOCAL
 ) -> Iterator[SampledVideo | Problem]:
     """One result for each request, in order. A video that fails may leave some files behind."""
     progress(_ACTIVITY, 0, len(requests))
     failed: set[int] = set()
     plans: Iterable[Sequence[Task | Problem]]
-    plans = in_processes(_plan, [(request, core_count()) for request in requests])
+    to_plan = [(request, executor.cores) for request in requests]
+    plans = executor.run(partial(in_processes, _plan), to_plan, 1)
     in_parallel = in_processes
     if len(requests) == 1:
         plans = list(plans)
@@ -109,7 +112,8 @@ def sample_videos(
         if video not in failed
     )
     with _one_opencv_thread():
-        for video, results in groupby(in_parallel(_run, jobs), key=lambda result: result[0]):
+        pieces = executor.run(partial(in_parallel, _run), jobs, 1)
+        for video, results in groupby(pieces, key=lambda result: result[0]):
             whole, problem = _Piece(), None
             # Also after a failure: nothing may still be written when the caller cleans up.
             for _, piece in results:

@@ -31,7 +31,7 @@ from lapdata.store.tables import AnyRow
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.judging import Judge, Judged
-from lapdata.workflows.predict_frames import predict_frames
+from lapdata.workflows.predict_frames import clip_files
 from lapdata.workflows.runs import Run
 
 FOLDER = "fiftyone"
@@ -111,9 +111,10 @@ class RunMaps:
         self._predictor.expect(waiting)
         ids = [item.id for item in self._predictor.merge.classes]
         frames = ((row.id, row.id, self._store.root / row.image) for row in rows)
+        clips = clip_files(self._store, self._predictor, frames, _CLIPS_AT_ONCE)
         yield from in_threads(
             lambda pair: self._keep(pair[0], pair[1].mask(), uncertainty(pair[1].coarse[ids])),
-            predict_frames(self._store, self._predictor, frames, problems, _CLIPS_AT_ONCE),
+            self._predictor.predict_files(clips, problems),
         )
         yield from problems
 

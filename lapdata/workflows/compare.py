@@ -20,10 +20,10 @@ from lapdata.workflows.compare_entrants import Entrants, Terms, find_entrants, p
 from lapdata.workflows.comparison import FEWEST_PATIENTS, Compared, Comparison, Cost
 from lapdata.workflows.comparison_tables import as_csv, as_markdown
 from lapdata.workflows.evaluate import (
+    clips_for,
     held_out,
     measure_speed,
     note_relabelled,
-    predictions_for,
     refuse_fitted,
 )
 from lapdata.workflows.evaluate_folder import MaskFolder
@@ -180,7 +180,7 @@ class _Field:
         record = next(known for known in describe_runs(self._store) if known.name == run.name)
         predictor = Predictor.load(run.folder, device, onnx=False)
         judge = replace(self._judge, knows=self._knows[name])
-        predictions = predictions_for(self._store, predictor, self.examples)
+        predictions = predictor.predict_files(clips_for(self._store, predictor, self.examples))
         judged = in_threads(lambda pair: judge.mask(pair[0], pair[1].mask()), predictions)
         scored, network, outcome = self._total(name, judged), predictor.network, record.outcome
         if outcome is None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from lapdata.metrics.speed import frames_per_second
 from lapdata.metrics.summary import Summary, summarise
 from lapdata.store.store import Store
 from lapdata.store.tables import events
+from lapdata.system.executor import Once
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.browse_relabel import MODEL_INFLUENCE
 from lapdata.workflows.clips import admitted_clips
@@ -26,14 +28,15 @@ from lapdata.workflows.evaluate_folder import MaskFolder
 from lapdata.workflows.evaluation import Evaluation, Speed
 from lapdata.workflows.evaluation_record import Recorder
 from lapdata.workflows.examples import approved_examples
-from lapdata.workflows.judging import Judge, Judged, Totals
-from lapdata.workflows.predict_frames import predict_frames
+from lapdata.workflows.executors import open_executor
+from lapdata.workflows.judging import JUDGED_AT_ONCE, Judge, Judged, Totals
+from lapdata.workflows.predict_frames import RunModel, clip_files
 from lapdata.workflows.runs import Run, find_run, used_patients
 from lapdata.workflows.score_tables import check_destinations
 from lapdata.workflows.splitting import fix_split
 
 if TYPE_CHECKING:
-    from lapdata.models.predictor import Prediction, Predictor
+    from lapdata.models.predictor import Predictor
 
 _HELD_OUT = (Side.VAL, Side.TEST, Side.EXTERNAL)
 _TIMED_FRAMES = 16
@@ -52,6 +55,7 @@ def evaluate(
     pooled_hd95: bool = False,
     seed: int = 0,
     device: str | None = None,
+    ray: str | None = None,
     csv: Path | str | None = None,
     out: Path | str | None = None,
     progress: Progress = no_progress,
@@ -61,6 +65,7 @@ def evaluate(
     With `predictions`, score that folder's masks instead, which are named by frame id as in an
     export, on that export's classes. Where exports differ, `export` gives its folder or id.
     `seed` is the bootstrap's. `out` gets tables and plots. This fixes the split.
+    `ray` is the address of a cluster to work on.
     """
     _check_split(split)
     if run is not None and predictions is not None:
@@ -84,27 +89,33 @@ def evaluate(
     tuning = split == Side.VAL
 
     if isinstance(source, Run):
-        from lapdata.models.predictor import Predictor
-
         refuse_fitted(store, source, examples)
         tuning |= not used_patients(store, source, "tuned").isdisjoint(e.patient for e in examples)
-        predictor = Predictor.load(source.folder, device, len(examples))
-        judge = judge.for_run(predictor.merge, classes, notes)
-        outcomes: Iterable[Judged | Problem] = in_threads(
-            lambda pair: judge.prediction(*pair), predictions_for(store, predictor, examples)
-        )
+        model = RunModel(source.folder, device, len(examples))
+        judge = judge.for_run(model.merge, classes, notes)
+        cluster = open_executor(ray, workspace=store.root, networks=True, device=device)
     else:
         problems += source.strays
         judge, examples = source.as_exported(judge, examples, notes)
-        outcomes = source.judged(judge, examples, notes)
-    totals, recorder = Totals(judge, examples), Recorder()
-    for done, outcome in enumerate(outcomes, 1):
-        if isinstance(outcome, Problem):
-            problems.append(outcome)
-        else:
-            totals.add(outcome)
-            recorder.add(outcome)
-        progress("Scoring", done, len(examples))
+        cluster = open_executor(ray, files=source.files, workspace=store.root)
+    totals, recorder, speed = Totals(judge, examples), Recorder(), None
+    with cluster as executor:
+        outcomes: Iterable[Judged | Problem] = (
+            model.predict(
+                executor, judge.prediction, clips_for(store, model, examples), batch=JUDGED_AT_ONCE
+            )
+            if isinstance(source, Run)
+            else source.judged(judge, examples, notes, executor)
+        )
+        for done, outcome in enumerate(outcomes, 1):
+            if isinstance(outcome, Problem):
+                problems.append(outcome)
+            else:
+                totals.add(outcome)
+                recorder.add(outcome)
+            progress("Scoring", done, len(examples))
+        if isinstance(source, Run):
+            [speed] = executor.run(partial(_speeds, model.predictor), [examples], 1)
     relabelled = note_relabelled(store, [example for example, _ in totals.frames], notes)
 
     def by(groups_of: Callable[[Example], Iterable[str]]) -> dict[str, Summary]:
@@ -130,7 +141,7 @@ def evaluate(
         confusion=totals.confusion(),
         confidence=totals.confidence() if isinstance(source, Run) else None,
         over_time=totals.over_time(),
-        speed=measure_speed(predictor, examples) if isinstance(source, Run) else None,
+        speed=speed,
         relabelled=relabelled,
         problems=problems,
         notes=notes,
@@ -202,14 +213,18 @@ def _picture(example: Example) -> tuple[Example, Picture]:
         return example, read_picture(example.image)
 
 
-def predictions_for(
-    store: Store, predictor: "Predictor", examples: Sequence[Example]
-) -> Iterator[tuple[Example, "Prediction"]]:
+def clips_for(
+    store: Store, model: "RunModel | Predictor", examples: Sequence[Example]
+) -> Iterator[tuple[Example, list[Path]]]:
     """Neighbours pass the gate as in training, so that a clip is blacked out in all its frames."""
-    if predictor.spacing_s:
+    if model.spacing_s:
         ids = [example.frame for example in examples]
-        admitted_clips(store, ids, predictor.spacing_s, predictor.clip_frames)
-    return predict_frames(store, predictor, ((e, e.frame, e.image) for e in examples))
+        admitted_clips(store, ids, model.spacing_s, model.clip_frames)
+    return clip_files(store, model, ((e, e.frame, e.image) for e in examples))
+
+
+def _speeds(predictor: Once["Predictor"], sets: Iterable[Sequence[Example]]) -> Iterator[Speed]:
+    return (measure_speed(predictor(), examples) for examples in sets)
 
 
 def measure_speed(predictor: "Predictor", examples: Sequence[Example]) -> Speed:

@@ -3,21 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from sqlalchemy import select
 
-from lapdata.domain.classes import BACKGROUND, IGNORE, ClassSet
+from lapdata.domain.classes import BACKGROUND, IGNORE, ClassSet, LabelClass
 from lapdata.domain.errors import InputError, Problem, UsageError, naming
 from lapdata.domain.examples import Example
 from lapdata.domain.merging import Merge
 from lapdata.formats.masks import read_mask
 from lapdata.store.store import Store
 from lapdata.store.tables import frames, release_revisions, releases, revisions
+from lapdata.system.executor import LOCAL, Executor
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.export_folder import release_in
-from lapdata.workflows.judging import Judge, Judged
+from lapdata.workflows.judging import JUDGED_AT_ONCE, Judge, Judged
 from lapdata.workflows.mask_folders import check_ids, check_size_is, find_masks, only_mask
 
 
@@ -60,6 +62,10 @@ class MaskFolder:
             if self._named is None:
                 raise UsageError(f"--export: {export} is no export of this workspace, nor its id")
 
+    @property
+    def files(self) -> list[Path]:
+        return [file for files in self._files.values() for file in files]
+
     def as_exported(
         self, judge: Judge, examples: Sequence[Example], notes: list[str]
     ) -> tuple[Judge, list[Example]]:
@@ -99,26 +105,18 @@ class MaskFolder:
         return [export for export in self._exports if most and len(export.frames & given) == most]
 
     def judged(
-        self, judge: Judge, examples: Sequence[Example], notes: list[str]
+        self,
+        judge: Judge,
+        examples: Sequence[Example],
+        notes: list[str],
+        executor: Executor = LOCAL,
     ) -> Iterator[Judged | Problem]:
         # Such a value would pass for background, as when a tool numbers the classes afresh.
         foreign = [item for item in self._classes.foreground if item.id not in judge.knows]
-
-        def attempt(example: Example) -> Judged | Problem:
-            try:
-                file = only_mask(self._files.get(example.frame, []), self._folder)
-                with naming(file):
-                    predicted = read_mask(file)
-                    check_ids(predicted, judge.class_count)
-                    check_size_is(predicted, example.width, example.height)
-                    if item := next((c for c in foreign if (predicted == c.id).any()), None):
-                        raise InputError(f"holds {item.id} ({item.name}), which the export lacks")
-            except InputError as error:
-                return Problem(f"frame {example.frame}", str(error))
-            return judge.mask(example, predicted)
-
+        work = partial(in_threads, partial(_judged, judge, foreign, self._folder))
+        given = ((example, self._files.get(example.frame, [])) for example in examples)
         abstaining, finds_a_class = 0, False
-        for outcome in in_threads(attempt, examples):
+        for outcome in executor.run(work, given, JUDGED_AT_ONCE):
             if isinstance(outcome, Judged):
                 predicted = outcome.predicted
                 abstaining += bool(((predicted == IGNORE) & (outcome.truth != IGNORE)).any())
@@ -131,6 +129,23 @@ class MaskFolder:
             )
         if abstaining:
             notes.append(f"Predictions with {IGNORE}, which counts as background: {abstaining}.")
+
+
+def _judged(
+    judge: Judge, foreign: list[LabelClass], folder: Path, given: tuple[Example, list[Path]]
+) -> Judged | Problem:
+    example, files = given
+    try:
+        file = only_mask(files, folder)
+        with naming(file):
+            predicted = read_mask(file)
+            check_ids(predicted, judge.class_count)
+            check_size_is(predicted, example.width, example.height)
+            if item := next((c for c in foreign if (predicted == c.id).any()), None):
+                raise InputError(f"holds {item.id} ({item.name}), which the export lacks")
+    except InputError as error:
+        return Problem(f"frame {example.frame}", str(error))
+    return judge.mask(example, predicted)
 
 
 def _read_exports(store: Store, classes: ClassSet) -> list[_Export]:

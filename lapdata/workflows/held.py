@@ -16,6 +16,7 @@ from lapdata.store.reviews import TIME_ORDER
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, patients
 from lapdata.system.durable import write_whole
+from lapdata.workflows.executors import open_executor
 from lapdata.workflows.screening import Gate
 
 HELD_PAGE = "held.html"
@@ -59,10 +60,14 @@ def screen(
     *,
     imported: bool = False,
     device: str | None = None,
+    ray: str | None = None,
     progress: Progress = no_progress,
 ) -> HeldResult:
     """Screen every ingested frame that has not been, and with `imported` the annotated pictures
-    from `import` too. Then as `held`. It screens nothing while the screen is off."""
+    from `import` too. Then as `held`. It screens nothing while the screen is off.
+
+    `ray` is the address of a cluster to work on.
+    """
     if not store.settings.screen:
         return held(store)
     wanted = select(frames.c.id).where(
@@ -70,7 +75,8 @@ def screen(
     )
     with store.reading() as connection:
         frame_ids = connection.scalars(wanted.order_by(*TIME_ORDER)).all()
-    Gate(store, progress, device).screen(frame_ids)
+    with open_executor(ray, workspace=store.root, networks=True, device=device) as executor:
+        Gate(store, progress, device, executor).screen(frame_ids)
     return held(store)
 
 

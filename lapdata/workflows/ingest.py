@@ -15,6 +15,7 @@ from lapdata.store.intake_lock import brings_pictures
 from lapdata.store.store import Store
 from lapdata.store.withdrawn import Withdrawn
 from lapdata.video.probe import VIDEO_SUFFIXES
+from lapdata.workflows.executors import open_executor
 from lapdata.workflows.export_folder import release_in
 from lapdata.workflows.ingest_stills import ingest_stills
 from lapdata.workflows.ingest_videos import VideoBatch
@@ -56,12 +57,13 @@ def ingest(
     patients: Path | str | None = None,
     patient_pattern: str | None = None,
     encoding: str | None = None,
+    ray: str | None = None,
     progress: Progress = no_progress,
 ) -> IngestResult:
     """Sample videos and take in stills. Files that are already known add nothing.
 
     Without `patients` or `patient_pattern`, a sub-folder is a patient, a loose video is one, and
-    a folder's loose stills are one together.
+    a folder's loose stills are one together. `ray` is the address of a cluster to work on.
     """
     if not (fps > 0 and math.isfinite(fps)):
         raise UsageError("--fps must be more than 0")
@@ -92,11 +94,13 @@ def ingest(
             if number > 1
         ]
 
-    batch = VideoBatch(store, intake, fps, exact)
-    needed = batch.plan(videos, progress) + sum(still.path.stat().st_size for still in stills)
-    require_room(store.root, needed)
-    batch.sample(progress)
-    ingest_stills(store, intake, stills, progress)
+    sources = [source.path for source in (*videos, *stills)]
+    with open_executor(ray, files=sources, workspace=store.root) as executor:
+        batch = VideoBatch(store, intake, fps, exact, executor)
+        needed = batch.plan(videos, progress) + sum(still.path.stat().st_size for still in stills)
+        require_room(store.root, needed)
+        batch.sample(progress)
+        ingest_stills(store, intake, stills, progress, executor)
     with store.writing() as connection:
         described = intake.finish(connection)
     return IngestResult(

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
+from pathlib import Path
 
 from sqlalchemy import Connection
 
@@ -10,6 +12,7 @@ from lapdata.domain.errors import InputError, Problem
 from lapdata.domain.progress import Progress
 from lapdata.store.store import Store
 from lapdata.store.withdrawn import Withdrawn
+from lapdata.system.executor import Executor
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.intake import Intake, SourceFile
 from lapdata.workflows.patients import find_patient
@@ -22,20 +25,20 @@ from lapdata.workflows.stills import (
     sync_frames,
 )
 
+_STILLS_AT_ONCE = 64
+
 
 def ingest_stills(
-    store: Store, intake: Intake, files: Sequence[SourceFile], progress: Progress
+    store: Store,
+    intake: Intake,
+    files: Sequence[SourceFile],
+    progress: Progress,
+    executor: Executor,
 ) -> None:
-    withdrawn = Withdrawn(store)
-
-    def read(file: SourceFile) -> Still | Problem:
-        try:
-            return store_still(store.root, file.path, file.path.name, None, withdrawn)
-        except InputError as error:
-            return Problem(str(file.path), str(error))
-
+    work = partial(in_threads, partial(_store, store.root, Withdrawn(store)))
+    stills = executor.run(work, (file.path for file in files), _STILLS_AT_ONCE)
     stored: list[tuple[SourceFile, Still]] = []
-    for done, (file, still) in enumerate(zip(files, in_threads(read, files), strict=True), 1):
+    for done, (file, still) in enumerate(zip(files, stills, strict=True), 1):
         progress("Reading stills", done, len(files))
         if isinstance(still, Problem):
             intake.problems.append(still)
@@ -55,6 +58,13 @@ def ingest_stills(
                     intake.patient_ids.add(
                         _add(connection, intake, batch, file, still, copied_from)
                     )
+
+
+def _store(root: Path, withdrawn: Withdrawn, file: Path) -> Still | Problem:
+    try:
+        return store_still(root, file, file.name, None, withdrawn)
+    except InputError as error:
+        return Problem(str(file), str(error))
 
 
 def _add(

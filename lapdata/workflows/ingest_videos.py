@@ -1,8 +1,9 @@
 """Ingesting videos: knowing them by content, sampling the new ones, and recording their frames."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import Connection, or_, select, update
@@ -14,6 +15,7 @@ from lapdata.domain.segments import Segment, spans
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, videos
 from lapdata.store.withdrawn import Withdrawn
+from lapdata.system.executor import LOCAL, Executor
 from lapdata.system.parallel import in_threads
 from lapdata.video.probe import VideoInfo, probe_video
 from lapdata.video.sampling import SampledVideo, SampleRequest, estimate_bytes, sample_videos
@@ -33,19 +35,24 @@ class _Video:
 class VideoBatch:
     """`plan` adds no frame, so a batch that will not fit can be refused before `sample`."""
 
-    def __init__(self, store: Store, intake: Intake, fps: float, exact: bool) -> None:
+    def __init__(
+        self, store: Store, intake: Intake, fps: float, exact: bool, executor: Executor = LOCAL
+    ) -> None:
         self._store, self._intake, self._fps, self._exact = store, intake, fps, exact
+        self._executor = executor
         with store.reading() as connection:
             self._known = {row.id: row for row in connection.execute(select(videos))}
         self._withdrawn = Withdrawn(store)
-        self._key_of = {(row.path, row.stamp): row.id for row in self._known.values()}
+        self._keys: dict[str, dict[str, str]] = {}
+        for row in self._known.values():
+            self._keys.setdefault(row.path, {})[row.stamp] = row.id
         self._to_sample: dict[str, tuple[_Video, SampleRequest]] = {}
         self._seen_before: list[_Video] = []
         self._originals: dict[str, _Video] = {}
 
     def plan(self, files: Sequence[SourceFile], progress: Progress) -> int:
         """Decide what to sample, and return the bytes that it needs."""
-        for done, video in enumerate(in_threads(self._identify, files), 1):
+        for done, video in enumerate(self._identified(files), 1):
             progress("Reading videos", done, len(files))
             if isinstance(video, Problem):
                 self._intake.problems.append(video)
@@ -71,7 +78,7 @@ class VideoBatch:
 
     def sample(self, progress: Progress) -> None:
         jobs = list(self._to_sample.values())
-        results = sample_videos([request for _, request in jobs], progress)
+        results = sample_videos([request for _, request in jobs], progress, self._executor)
         for (video, request), sampled in zip(jobs, results, strict=True):
             problems_before = len(self._intake.problems)
             if isinstance(sampled, Problem):
@@ -93,22 +100,19 @@ class VideoBatch:
             self._follow_moved_files(connection)
 
     def key_of(self, file: SourceFile) -> str | None:
-        video = self._identify(file)
+        [video] = self._identified([file])
         return None if isinstance(video, Problem) else video.key
 
-    def _identify(self, file: SourceFile) -> _Video | Problem:
-        try:
-            info, status = probe_video(file.path), file.path.stat()
-            stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-            key = self._key_of.get((str(file.path.resolve()), stamp))
-            if key is None:
-                with file.path.open("rb") as content:
-                    key = hashlib.file_digest(content, "sha256").hexdigest()
-            self._key_of[str(file.path.resolve()), stamp] = key
-            self._withdrawn.refuse_footage(key)
-            return _Video(file, key, stamp, info)
-        except (InputError, OSError) as error:
-            return Problem(str(file.path), str(error))
+    def _identified(self, files: Sequence[SourceFile]) -> Iterator[_Video | Problem]:
+        asked = ((file, self._keys.get(str(file.path.resolve()), {})) for file in files)
+        for video in self._executor.run(partial(in_threads, _identify), asked, 1):
+            if isinstance(video, _Video):
+                self._keys.setdefault(str(video.file.path.resolve()), {})[video.stamp] = video.key
+                try:
+                    self._withdrawn.refuse_footage(video.key)
+                except InputError as error:
+                    video = Problem(str(video.file.path), str(error))
+            yield video
 
     def _owner(self, connection: Connection, video: _Video, known: AnyRow | None) -> int:
         """Whose the video is. Only the user's word on the very file that is known changes that."""
@@ -201,6 +205,20 @@ class VideoBatch:
         for file in request.folder.glob("*.jpg"):
             if file.stem not in recorded:
                 file.unlink()
+
+
+def _identify(asked: tuple[SourceFile, dict[str, str]]) -> _Video | Problem:
+    """With the file come the keys that its path is known to have had, by their stamps."""
+    file, keys = asked
+    try:
+        info, status = probe_video(file.path), file.path.stat()
+        stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+        if (key := keys.get(stamp)) is None:
+            with file.path.open("rb") as content:
+                key = hashlib.file_digest(content, "sha256").hexdigest()
+        return _Video(file, key, stamp, info)
+    except (InputError, OSError) as error:
+        return Problem(str(file.path), str(error))
 
 
 def _folder(key: str) -> str:

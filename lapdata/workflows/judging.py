@@ -28,6 +28,8 @@ from lapdata.workflows.evaluation import ClassOverTime, Confidence, Confusion, O
 if TYPE_CHECKING:
     from lapdata.models.predictor import Prediction
 
+JUDGED_AT_ONCE = 4
+"""By one worker. Few, since each `Judged` is megabytes."""
 _MOST_PROBABILITY_PIXELS = 250_000
 
 

@@ -1,6 +1,7 @@
 """`predict` with no path: a run's proposals for the frames that wait for an annotator."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -13,9 +14,9 @@ from lapdata.geometry.proposals import proposal_shapes
 from lapdata.store.reviews import TIME_ORDER
 from lapdata.store.store import Store
 from lapdata.store.tables import frames, proposals
-from lapdata.system.parallel import in_threads
 from lapdata.workflows.assigning import next_to_annotate
-from lapdata.workflows.predict_frames import predict_frames
+from lapdata.workflows.executors import open_executor
+from lapdata.workflows.predict_frames import RunModel, clip_files
 from lapdata.workflows.proposals import MAY_GET_PROPOSAL, Proposal, attach
 from lapdata.workflows.runs import find_run
 from lapdata.workflows.splitting import fix_split
@@ -43,11 +44,13 @@ def preannotate(
     run: str | None = None,
     limit: int = MOST_FRAMES,
     device: str | None = None,
+    ray: str | None = None,
     progress: Progress = no_progress,
 ) -> PreannotateResult:
     """Attach proposals to training patients' frames: those in a queue, then those next in line.
 
     A frame keeps a proposal from this run, or one that was carried over from a neighbour.
+    `ray` is the address of a cluster to work on.
     """
     if limit < 1:
         raise UsageError("--limit must be 1 or more")
@@ -68,21 +71,20 @@ def preannotate(
     result = PreannotateResult(chosen.name, [], len(rows) > limit, [])
     if not rows:
         return result
-    from lapdata.models.predictor import Predictor
-
-    predictor = Predictor.load(chosen.folder, device, len(rows))
-    if predictor.merge.groups:
+    model = RunModel(chosen.folder, device, len(rows))
+    if model.merge.groups:
         raise UsageError(
             f'run "{chosen.name}" was trained with --merge and cannot tell those classes apart; '
             "name another with --run"
         )
-
-    def outline(predicted: tuple[str, "Prediction"]) -> Proposal:
-        return Proposal(predicted[0], proposal_shapes(predicted[1].mask()), chosen.id)
-
-    chosen_frames = ((row.id, row.id, store.root / row.image) for row in rows[:limit])
-    made = in_threads(outline, predict_frames(store, predictor, chosen_frames, result.problems))
-    while batch := list(islice(made, _BATCH)):
-        result.frames.extend(attach(store, batch))
-        progress("Pre-annotating", len(result.frames), min(len(rows), limit))
+    clips = clip_files(store, model, ((r.id, r.id, store.root / r.image) for r in rows[:limit]))
+    with open_executor(ray, workspace=store.root, networks=True, device=device) as executor:
+        made = model.predict(executor, partial(_outlined, chosen.id), clips, result.problems)
+        while batch := list(islice(made, _BATCH)):
+            result.frames.extend(attach(store, batch))
+            progress("Pre-annotating", len(result.frames), min(len(rows), limit))
     return result
+
+
+def _outlined(run_id: int, frame: str, prediction: "Prediction") -> Proposal:
+    return Proposal(frame, proposal_shapes(prediction.mask()), run_id)

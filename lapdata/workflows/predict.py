@@ -16,11 +16,13 @@ from lapdata.formats.masks import encode_mask, may_be_own_mask
 from lapdata.store.store import Store
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
+from lapdata.workflows.executors import open_executor
+from lapdata.workflows.predict_frames import RunModel
 from lapdata.workflows.predict_video import VideoResult, predict_video
 from lapdata.workflows.runs import find_run
 
 if TYPE_CHECKING:
-    from lapdata.models.predictor import Prediction, Predictor
+    from lapdata.models.predictor import Prediction
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,12})([^0-9]*)")
 
@@ -46,6 +48,7 @@ def predict(
     fps: float | None = None,
     sliding: bool = False,
     device: str | None = None,
+    ray: str | None = None,
     progress: Progress = no_progress,
 ) -> PredictResult | VideoResult:
     """Write `out/NAME.png`, class ids at the picture's size, for each picture at or below `path`.
@@ -53,6 +56,7 @@ def predict(
     `run` is the latest finished one by default. A picture that gets no mask is in `problems`.
     With `fps`, the last number in a picture's name counts frames at that rate, which gives a run
     that sees clips their neighbours. A video file goes to `predict_video`, with `sliding`.
+    `ray` is the address of a cluster to predict pictures on.
     """
     from lapdata.video.probe import VIDEO_SUFFIXES
 
@@ -60,6 +64,8 @@ def predict(
     if path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir():
         if fps is not None:
             raise UsageError("--fps is for a folder of numbered stills")
+        if ray is not None:
+            raise UsageError("--ray is for pictures; a video's overlay is made on one machine")
         return predict_video(
             store, path, out, run=run, sliding=sliding, device=device, progress=progress
         )
@@ -71,37 +77,38 @@ def predict(
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is a file; the masks need a folder")
     sources, problems = _with_free_targets(_find_pictures(path, out), out)
-    from lapdata.models.predictor import Predictor
+    model = RunModel(chosen.folder, device, len(sources))
 
-    predictor = Predictor.load(chosen.folder, device, len(sources))
+    def write(encoded: tuple[Path, bytes]) -> Path:
+        write_whole(target := _target(encoded[0], out), encoded[1], sync=False)
+        return target
 
-    def write(predicted: tuple[Path, "Prediction"]) -> Path:
-        source, prediction = predicted
-        write_whole(_target(source, out), encode_mask(prediction.mask()), sync=False)
-        return _target(source, out)
-
-    clips = {source: [source] for source in sources} | dict(_clips(sources, fps, predictor))
-    predictions = predictor.predict_files(clips.items(), problems)
-    masks = []
-    for mask in in_threads(write, predictions):
-        masks.append(mask)
-        progress("Predicting", len(masks), len(sources))
-    classes = {item.id: item.name for item in predictor.merge.classes}
+    clips = {source: [source] for source in sources} | dict(_clips(sources, fps, model))
+    masks, needed = [], [*model.files, *sources]
+    with open_executor(ray, files=needed, networks=True, device=device) as executor:
+        for mask in in_threads(write, model.predict(executor, _png, clips.items(), problems)):
+            masks.append(mask)
+            progress("Predicting", len(masks), len(sources))
+    classes = {item.id: item.name for item in model.merge.classes}
     notes = []
-    if predictor.spacing_s and (alone := sum(len(set(clip)) == 1 for clip in clips.values())):
+    if model.spacing_s and (alone := sum(len(set(clip)) == 1 for clip in clips.values())):
         notes.append(
-            f"This run sees clips of frames {predictor.spacing_s:g} s apart. Pictures that had no "
+            f"This run sees clips of frames {model.spacing_s:g} s apart. Pictures that had no "
             f"such neighbour: {alone}. For numbered frames of a video, --fps gives their rate."
         )
     problems.sort(key=str)
     return PredictResult(chosen.name, out, tuple(masks), classes, tuple(problems), tuple(notes))
 
 
+def _png(source: Path, prediction: "Prediction") -> tuple[Path, bytes]:
+    return source, encode_mask(prediction.mask())
+
+
 def _clips(
-    sources: list[Path], fps: float | None, predictor: "Predictor"
+    sources: list[Path], fps: float | None, model: RunModel
 ) -> Iterator[tuple[Path, list[Path]]]:
     """Pictures of one folder whose names differ only in their last number are one video."""
-    if fps is None or predictor.spacing_s is None:
+    if fps is None or model.spacing_s is None:
         return
     videos = defaultdict(list)
     for source in sources:
@@ -110,7 +117,7 @@ def _clips(
     for video in videos.values():
         times, files = zip(*sorted(video), strict=True)
         for centre, file in enumerate(files):
-            places = clip_around(times, centre, predictor.spacing_s, predictor.clip_frames)
+            places = clip_around(times, centre, model.spacing_s, model.clip_frames)
             yield file, [files[place] for place in places]
 
 

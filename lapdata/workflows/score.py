@@ -1,7 +1,8 @@
 """Score one folder of masks against another, with no workspace."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -19,10 +20,15 @@ from lapdata.metrics.frames import Conventions, FrameScore, score_frame
 from lapdata.metrics.overlap import confusion_from_pairs, pair_counts
 from lapdata.metrics.summary import Summary, summarise
 from lapdata.system.parallel import in_threads
+from lapdata.workflows.executors import open_executor
 from lapdata.workflows.mask_folders import check_ids, check_size_is, find_masks, only_mask
 from lapdata.workflows.score_tables import check_destinations, frame_rows, scores_json, write_rows
 
 _BLACK_AND_WHITE = frozenset({BACKGROUND, IGNORE})
+_PAIRS_AT_ONCE = 32
+
+_Named = tuple[str, list[Path], list[Path]]
+"""A name, and the predicted and true files that have it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,18 +60,20 @@ def score(
     pooled_hd95: bool = False,
     csv: str | PathLike[str] | None = None,
     encoding: str | None = None,
+    ray: str | None = None,
     progress: Progress = no_progress,
 ) -> FolderScores:
     """Score each mask in `predicted` against the one of its name in `truth`.
 
     Values are class ids, which the file `classes` names. With `binary`, 255 means class 1.
+    `ray` is the address of a cluster to work on.
     """
     conventions = Conventions(tolerance, pooled_hd95)
     check_destinations(csv)
     known = _classes(classes, encoding)
     merging = Merge.parse(merge, known)
     folders = _Folders(Path(predicted), Path(truth), len(known), merging, conventions)
-    pairs, problems = folders.score(binary, progress)
+    pairs, problems = folders.score(binary, ray, progress)
 
     notes = []
     true_values = frozenset().union(*(pair.true_values for pair in pairs.values()))
@@ -76,7 +84,7 @@ def score(
         if not predicted_values <= true_values:
             raise _nothing_to_score(truth)
         notes.append(f"All masks hold only 0 and {IGNORE}, so {IGNORE} is scored as class 1.")
-        pairs, problems = folders.score(True, progress)
+        pairs, problems = folders.score(True, ray, progress)
     if abstaining := sum(pair.abstains for pair in pairs.values()):
         notes.append(
             f"Predictions with {IGNORE} where the truth has none: {abstaining}. It counts as "
@@ -126,32 +134,42 @@ class _Folders:
     merge: Merge
     conventions: Conventions
 
-    def score(self, binary: bool, progress: Progress) -> tuple[dict[str, _Pair], list[Problem]]:
+    def score(
+        self, binary: bool, ray: str | None, progress: Progress
+    ) -> tuple[dict[str, _Pair], list[Problem]]:
         predictions, truths = find_masks(self.predicted), find_masks(self.truth)
         for folder, found in ((self.predicted, predictions), (self.truth, truths)):
             if not found:
                 raise UsageError(f"{folder} holds no masks")
+        names = sorted(predictions.keys() | truths.keys())
+        named = [(name, predictions.get(name, []), truths.get(name, [])) for name in names]
+        files = [
+            file for found in (predictions, truths) for some in found.values() for file in some
+        ]
+        pairs, problems = {}, []
+        with open_executor(ray, files=files) as executor:
+            outcomes = executor.run(partial(self._outcomes, binary), named, _PAIRS_AT_ONCE)
+            for done, (name, outcome) in enumerate(zip(names, outcomes, strict=True), 1):
+                if isinstance(outcome, Problem):
+                    problems.append(outcome)
+                else:
+                    pairs[name] = outcome
+                progress("Scoring", done, len(names))
+        return pairs, problems
 
-        def attempt(name: str) -> _Pair | Problem:
+    def _outcomes(self, binary: bool, named: Iterable[_Named]) -> Iterator[_Pair | Problem]:
+        def attempt(one: _Named) -> _Pair | Problem:
+            name, predictions, truths = one
             try:
-                predicted = only_mask(predictions.get(name, []), self.predicted)
-                return self._pair(predicted, only_mask(truths.get(name, []), self.truth), binary)
+                predicted = only_mask(predictions, self.predicted)
+                return self._pair(predicted, only_mask(truths, self.truth), binary)
             except InputError as error:
-                files = truths.get(name) or predictions[name]
-                return Problem(name + files[0].suffix, str(error))
+                return Problem(name + (truths or predictions)[0].suffix, str(error))
 
         # Once glibc has freed a block this large it keeps smaller ones for reuse, which spares
         # the page faults of every frame-sized array: an eighth of the time.
         np.empty(30 << 20, np.uint8)
-        names = sorted(predictions.keys() | truths.keys())
-        pairs, problems = {}, []
-        for done, (name, outcome) in enumerate(zip(names, in_threads(attempt, names), strict=True)):
-            if isinstance(outcome, Problem):
-                problems.append(outcome)
-            else:
-                pairs[name] = outcome
-            progress("Scoring", done + 1, len(names))
-        return pairs, problems
+        return in_threads(attempt, named)
 
     def _pair(self, predicted_file: Path, truth_file: Path, binary: bool) -> _Pair:
         with naming(truth_file):

@@ -3,8 +3,10 @@
 Nothing here may be called inside a transaction, but for `require_admitted`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice, tee
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, bindparam, exists, false, select, true, update
@@ -18,6 +20,7 @@ from lapdata.store.gate import IS_CLEARED, IS_IMPORTED, NOT_HELD, PASSES_GATE
 from lapdata.store.reviews import TIME_ORDER, among
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames
+from lapdata.system.executor import LOCAL, Executor, Once
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.blackout_copies import renew_copies
 from lapdata.workflows.desk import Desk, open_desk
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _BATCH = 200
+_FRAMES_AT_ONCE = 50
 _OTHER = frames.alias("other")
 _IS_NEAR = (
     (_OTHER.c.patient_id == frames.c.patient_id)
@@ -74,9 +78,14 @@ class Gate:
     """For one command, so that the model is loaded once at most."""
 
     def __init__(
-        self, store: Store, progress: Progress = no_progress, device: str | None = None
+        self,
+        store: Store,
+        progress: Progress = no_progress,
+        device: str | None = None,
+        executor: Executor = LOCAL,
     ) -> None:
-        self._store, self._progress, self._device = store, progress, device
+        self._store, self._progress, self._executor = store, progress, executor
+        self._screen = Once(_load_screen, store.settings.weights, device)
 
     def admit(self, frame_ids: Iterable[str]) -> set[str]:
         named = among(frames.c.id, frame_ids)
@@ -99,8 +108,24 @@ class Gate:
 
     def screen(self, frame_ids: Sequence[str]) -> None:
         """Look at these frames and their neighbours, each once, and hold or clear them."""
+        asked: set[str] = set()
+        ahead, batches = tee(self._with_unseen(frame_ids, asked))
+        images = (self._store.root / row.original_image for _, rows in ahead for row in rows)
+        seen = self._executor.run(partial(_sights, self._screen), images, _FRAMES_AT_ONCE)
+        done = 0
+        for batch, rows in batches:
+            self._progress("Screening frames", done, len(frame_ids))
+            sights = {row.id: next(seen) for row in rows}
+            with open_desk(self._store) as desk:
+                _record(desk, batch, sights)
+            asked.difference_update(sights)
+            self._progress("Screening frames", done := done + len(batch), len(frame_ids))
+
+    def _with_unseen(
+        self, frame_ids: Sequence[str], asked: set[str]
+    ) -> Iterator[tuple[Sequence[str], list[AnyRow]]]:
+        """Each batch, with the frames that it needs seen and no earlier batch has `asked` for."""
         for start in range(0, len(frame_ids), _BATCH):
-            self._progress("Screening frames", start, len(frame_ids))
             batch = frame_ids[start : start + _BATCH]
             with self._store.reading() as connection:
                 own = among(frames.c.id, batch)
@@ -108,41 +133,40 @@ class Gate:
                 unseen = select(*frames.c["id", "original_image"]).where(
                     near, own | ~IS_IMPORTED, frames.c.sight.is_(None)
                 )
-                rows = connection.execute(unseen).all()
-            sights = self._look(rows) if rows else {}
-            with open_desk(self._store) as desk:
-                _record(desk, batch, sights)
-            self._progress("Screening frames", start + len(batch), len(frame_ids))
+                rows = [row for row in connection.execute(unseen) if row.id not in asked]
+            asked.update(row.id for row in rows)
+            yield batch, rows
 
     def _ids(self, *conditions: ColumnElement[bool]) -> Sequence[str]:
         with self._store.reading() as connection:
             query = select(frames.c.id).where(*conditions).order_by(*TIME_ORDER)
             return connection.scalars(query).all()
 
-    def _look(self, rows: Sequence[AnyRow]) -> dict[str, Sight]:
-        def read(row: AnyRow) -> Picture | None:
-            try:
-                return screen.miniature(read_picture(self._store.root / row.original_image))
-            except InputError:
-                return None
 
-        screen = self._screen
-        pictures = zip(rows, in_threads(read, rows), strict=True)
-        readable = {row.id: picture for row, picture in pictures if picture is not None}
-        seen = dict(zip(readable, screen.sights(list(readable.values())), strict=True))
-        return {row.id: seen.get(row.id, Sight.UNREADABLE) for row in rows}
+def _sights(model: Once["Screen"], images: Iterable[Path]) -> Iterator[Sight]:
+    screen, remaining = model(), iter(images)
 
-    @cached_property
-    def _screen(self) -> "Screen":
-        from lapdata.models.screen import Screen
-
+    def read(image: Path) -> Picture | None:
         try:
-            return Screen.load(self._store.settings.weights, self._device)
-        except InputError as error:
-            raise ScreenWeightsError(
-                f"no frame passes the out-of-body screen without its model: {error}. For footage "
-                "that never leaves the body, `screen = false` in lapdata.toml turns the screen off"
-            ) from error
+            return screen.miniature(read_picture(image))
+        except InputError:
+            return None
+
+    while pictures := list(in_threads(read, islice(remaining, _BATCH))):
+        seen = iter(screen.sights([picture for picture in pictures if picture is not None]))
+        yield from [Sight.UNREADABLE if picture is None else next(seen) for picture in pictures]
+
+
+def _load_screen(weights: Path | None, device: str | None) -> "Screen":
+    from lapdata.models.screen import Screen
+
+    try:
+        return Screen.load(weights, device)
+    except InputError as error:
+        raise ScreenWeightsError(
+            f"no frame passes the out-of-body screen without its model: {error}. For footage "
+            "that never leaves the body, `screen = false` in lapdata.toml turns the screen off"
+        ) from error
 
 
 class ScreenWeightsError(WeightsError):

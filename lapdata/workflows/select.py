@@ -22,6 +22,7 @@ from lapdata.store.store import Store, now
 from lapdata.store.tables import AnyRow, events, frames
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
+from lapdata.workflows.executors import open_executor
 from lapdata.workflows.listing import FrameInfo, describe_frames
 from lapdata.workflows.runs import Run, find_run, list_runs
 from lapdata.workflows.screening import Gate
@@ -57,12 +58,14 @@ def select_frames(
     seed: int = 0,
     pool: int = DEFAULT_POOL,
     device: str | None = None,
+    ray: str | None = None,
     progress: Progress = no_progress,
 ) -> SelectResult:
     """Choose up to `count` new frames for `assign` to hand out. This fixes the split.
 
     `run` is the latest finished one by default. No network sees more than `pool` candidates, or
     four for each frame wanted. Held-out patients' frames are spaced evenly, whatever the strategy.
+    `ray` is the address of a cluster for the networks to run on.
     """
     if count < 1 or pool < 1:
         raise UsageError("the number of frames and --pool must be 1 or more")
@@ -72,7 +75,6 @@ def select_frames(
     guide = _guiding_run(store, plan, run)
     with suppress(SplitError):  # With too few patients for a split, all count as training ones.
         fix_split(store)
-    gate = Gate(store, progress, device)
     chosen: list[FrameInfo] = []
 
     def choose_some(wanted: int) -> tuple[dict[str, str], list[str]]:
@@ -83,7 +85,7 @@ def select_frames(
         training = [row for row in rows if row.side not in _HELD_OUT]
         held_out = [row for row in rows if row.side in _HELD_OUT]
         share = _held_out_share(wanted, earlier, training, held_out)
-        looking = Looking(store, training, guide, max(pool, 4 * wanted), device, progress)
+        looking = Looking(store, training, guide, max(pool, 4 * wanted), device, progress, executor)
         random = np.random.default_rng([seed, earlier])
         lineup = lineup_of(training)
         try:
@@ -95,7 +97,11 @@ def select_frames(
         reasons |= {held_out[pick.place].id: pick.reason for pick in _evenly(held_out, share)}
         return reasons, by_network
 
-    with store.lock("select"):
+    with (
+        store.lock("select"),
+        open_executor(ray, workspace=store.root, networks=True, device=device) as executor,
+    ):
+        gate = Gate(store, progress, device, executor)
         selected: set[str] = set()
         while len(chosen) < count:
             reasons, by_network = choose_some(count - len(chosen))

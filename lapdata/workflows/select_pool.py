@@ -23,15 +23,16 @@ from lapdata.store.reviews import NOT_EXCLUDED, TIME_ORDER
 from lapdata.store.selections import IS_SELECTED
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, patients
+from lapdata.system.executor import LOCAL, Executor
 from lapdata.workflows.assigning import IS_NEW
 from lapdata.workflows.clips import find_clips
-from lapdata.workflows.predict_frames import predict_frames
+from lapdata.workflows.predict_frames import RunModel, clip_files
 from lapdata.workflows.runs import Run
 
 if TYPE_CHECKING:
     from lapdata.models.encoder import FeatureCache
     from lapdata.models.patch_head import PatchHead
-    from lapdata.models.predictor import Predictor
+    from lapdata.models.predictor import Prediction
 
 IS_FREE = IS_NEW & NOT_HELD & ~IS_SELECTED
 """A frame that `select` may choose, if its patient is not excluded."""
@@ -85,9 +86,10 @@ class Looking:
         pool: int,
         device: str | None,
         progress: Progress,
+        executor: Executor = LOCAL,
     ) -> None:
         self._store, self._rows, self._run = store, rows, run
-        self._device, self._progress = device, progress
+        self._device, self._progress, self._executor = device, progress, executor
         self._descriptor = store.settings.descriptor
         self._keeps_patches = self._descriptor == "dinov2" and pool <= _MOST_WITH_PATCHES
         self.used_network = False
@@ -109,12 +111,15 @@ class Looking:
     def features(self) -> "FeatureCache":
         from lapdata.models.encoder import FeatureCache
 
-        return FeatureCache(self._store.root, self._store.settings.weights, device=self._device)
+        root, weights = self._store.root, self._store.settings.weights
+        return FeatureCache(root, weights, device=self._device, executor=self._executor)
 
     def _describe(self, places: Places) -> Values:
         sources = self._sources(places)
         if self._descriptor == "colours":
-            cache = FrameCache(self._store.root, "colours", _colour_entries)
+            cache = FrameCache(
+                self._store.root, "colours", _colour_entries, executor=self._executor
+            )
             cache.fill(sources, "Reading frames", self._progress)
             return np.array([cache.get(source)["layout"] for source in sources], np.float32)
         self.used_network = True
@@ -134,34 +139,39 @@ class Looking:
 
     def _summarise(self, places: Places) -> Values:
         from lapdata.models.predictor import Predictor
-        from lapdata.models.quick import QuickNet
+        from lapdata.models.quick import QuickNet, QuickOptions
         from lapdata.models.run_files import CARD
 
         assert self._run is not None
         self.used_network = True
-        predictor = Predictor.load(self._run.folder, self._device, len(places))
-        if isinstance(predictor.network, QuickNet) and self._keeps_patches:
-            return self.summarise_with(predictor.network.head.cpu(), predictor.merge, places)
+        model = RunModel(self._run.folder, self._device, len(places))
+        if isinstance(model.card.recipe.network, QuickOptions) and self._keeps_patches:
+            network = Predictor.load(self._run.folder, "cpu", onnx=False).network
+            assert isinstance(network, QuickNet)
+            return self.summarise_with(network.head, model.merge, places)
         sources, ids = self._sources(places), [self._rows[place].id for place in places]
-        if predictor.spacing_s:
+        if model.spacing_s:
             # A clip's score changes with any of its pictures.
-            clips = find_clips(self._store, ids, predictor.spacing_s, predictor.clip_frames)
+            clips = find_clips(self._store, ids, model.spacing_s, model.clip_frames)
             for at, (source, frame) in enumerate(zip(sources, ids, strict=True)):
                 seen = "".join(one.checksum for one in clips.get(frame, ())) or source.checksum
                 sources[at] = Source(source.image, sha256(seen.encode()).hexdigest())
         identity = sha256((self._run.folder / CARD).read_bytes()).hexdigest()[:8]
         kind = f"scores-{self._run.name}-{identity}"
-        score = partial(self._score_entries, predictor, dict(zip(sources, ids, strict=True)))
+        score = partial(self._score_entries, model, dict(zip(sources, ids, strict=True)))
         cache = FrameCache(self._store.root, kind, score, read=lambda source: source)
         cache.fill(sources, "Scoring frames", self._progress)
         return np.array([cache.get(source)["summary"] for source in sources])
 
     def _score_entries(
-        self, predictor: "Predictor", ids: dict[Source, str], sources: Iterable[Source]
+        self, model: RunModel, ids: dict[Source, str], sources: Iterable[Source]
     ) -> Iterator[Entry]:
         scored = ((None, ids[source], source.image) for source in sources)
-        for _, prediction in predict_frames(self._store, predictor, scored):
-            yield {"summary": summarised(prediction.coarse[:, ::_SCORED_STRIDE, ::_SCORED_STRIDE])}
+        return model.predict(self._executor, _score_entry, clip_files(self._store, model, scored))
+
+
+def _score_entry(_: None, prediction: "Prediction") -> Entry:
+    return {"summary": summarised(prediction.coarse[:, ::_SCORED_STRIDE, ::_SCORED_STRIDE])}
 
 
 def _colour_entries(pictures: Iterable[Picture]) -> Iterator[Entry]:

@@ -107,7 +107,7 @@ def test_one_long_group_is_decoded_in_threads_to_the_same_frames(tmp_path, monke
     path = make_video(tmp_path / "a.mp4", x264("keyint=250:bframes=3"))
     alone = sample(path, tmp_path / "alone", fps=4)
     monkeypatch.setattr(planning, "_SMALLEST_CHUNK", 0)
-    monkeypatch.setattr("lapdata.video.sampling.core_count", lambda: 4)
+    monkeypatch.setattr("lapdata.system.executor.core_count", lambda: 4)
     assert planning.plan_video(path, 4, False, (), workers=4)[0].chunk.threaded
     assert sample(path, tmp_path / "threaded", fps=4) == alone
 

@@ -21,7 +21,6 @@ from lapdata.workflows.browse_maps import RunMaps
 from lapdata.workflows.clips import admitted_clips, find_clips, usual_spacing
 from lapdata.workflows.examples import approved_examples
 from lapdata.workflows.runs import find_run
-from lapdata.workflows.screening import Gate
 from lapdata.workflows.select_pool import Looking, read_rows
 from tests.models.drawn import one_thread, tiny_card  # noqa: F401
 from tests.screened import ByColour, film, holds, picture_of, screened_workspace, with_screen
@@ -157,7 +156,7 @@ def test_a_workspace_a_stream_and_live_use_give_the_same_clips(trained):
     workspace, named, result, _ = trained
     predictor, video = Predictor.load(result.folder), [named[f"v_{n}"] for n in range(4)]
     asked = [(frame.id, frame.id, frame.image) for frame in video]
-    stored = dict(shared.predict_frames(workspace, predictor, asked))
+    stored = dict(predictor.predict_files(shared.clip_files(workspace, predictor, asked)))
     # At twice the run's rate, with black frames that no clip of the others may use.
     timed = [(frame.id, frame.time_s, read_picture(frame.image)) for frame in video]
     black = [(None, time_s + 0.25, picture * 0) for _, time_s, picture in timed[:-1]]
@@ -196,7 +195,7 @@ def test_each_command_looks_up_neighbours(trained, monkeypatch):
 
 
 def test_a_neighbour_that_the_screen_holds_is_not_trained_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(Gate, "_screen", ByColour())
+    monkeypatch.setattr("lapdata.workflows.screening._load_screen", lambda *_: ByColour())
     workspace = screened_workspace(tmp_path)
     ids = film(workspace, "case", "........X")
     assert holds(workspace, ids) == "." * 9
