@@ -39,6 +39,7 @@ from lapdata.cli import qc_check as qc_check
 from lapdata.cli import serve as serve  # Adds its commands to `review` and `team`.
 from lapdata.cli.console import err, say
 from lapdata.domain.errors import LapdataError, UsageError
+from lapdata.system import torchrun
 
 app = typer.Typer(
     name="lapdata",
@@ -101,6 +102,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its code page may lack a name's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        if torchrun.process_count() > 1 and sys.argv[1:2] != ["train"]:
+            raise UsageError(
+                "torchrun is for `lapdata train`; other commands take --ray, or run alone"
+            )
         app()
     except (LapdataError, OSError) as error:
         err.print(f"error: {error}", style="red", soft_wrap=True)

@@ -9,8 +9,10 @@ import typer
 
 from lapdata.cli.console import count, err, say, show_json, show_table, suggest, warn
 from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
+from lapdata.domain.errors import RankLostError
 from lapdata.domain.progress import Progress as Report
 from lapdata.models.reports import TrainingStatus, Watch
+from lapdata.system import torchrun
 
 if TYPE_CHECKING:
     from lapdata.workflows.train import TrainResult
@@ -58,7 +60,11 @@ def train(
     """Train a model on the approved frames of the training patients. This fixes the split.
 
     Example: `lapdata train --minutes 10 --name first`
+
+    On several GPUs: `torchrun --standalone --nproc-per-node 2 -m lapdata train`
     """
+    if torchrun.rank():
+        return _follow()
     with live_display("`lapdata train --name {run}`") as (watch, progress):
         result = open_workspace(workspace).train(
             model,
@@ -72,10 +78,17 @@ def train(
             progress=progress,
             watch=watch,
         )
-    if as_json:
-        show_json(result)
-    else:
-        _show(result)
+    return show_json(result) if as_json else _show(result)
+
+
+def _follow() -> None:
+    """It prints only an error that is its own."""
+    from lapdata.workflows.train import follow
+
+    try:
+        follow()
+    except RankLostError:
+        raise typer.Exit(1) from None
 
 
 def _score(dice: float | None) -> str:

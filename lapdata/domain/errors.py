@@ -30,6 +30,10 @@ class SplitError(LapdataError):
     """The patients cannot be split as asked, or a result would leak."""
 
 
+class RankLostError(LapdataError):
+    """Another process of a training under torchrun has ended."""
+
+
 @dataclass(frozen=True, slots=True)
 class Problem:
     """One item of a batch that did not go in, while the rest did."""

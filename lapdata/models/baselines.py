@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from lapdata.domain.classes import IGNORE
 from lapdata.models import losses
 from lapdata.models.backbones import STRIDES, Backbone
+from lapdata.models.ranks import whole_batch
 from lapdata.models.segmenter import NetworkOptions, Segmenter, Truth, resized
 
 _WITH_STEM = (2, *STRIDES)
@@ -30,7 +31,9 @@ def dice_bce_loss(log_probabilities: Tensor, truth: Truth) -> Tensor:
     true = masks == torch.arange(known.shape[1], device=masks.device)[:, None, None]
     chances = known.exp() * counted
     errors = -known.where(true, torch.log1p(-chances.clamp(max=_NEARLY_CERTAIN)))
-    overlap, predicted, pixels = (part.sum((0, 2, 3)) for part in (chances * true, chances, true))
+    overlap, predicted, pixels = (
+        whole_batch(part.sum((0, 2, 3))) for part in (chances * true, chances, true)
+    )
     missed = 1 - (2 * overlap + 1) / (predicted + pixels + 1)
     return losses.weighted_mean(missed, pixels > 0) + losses.weighted_mean(
         errors.mean(1, keepdim=True), counted

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from lapdata.domain.classes import IGNORE
 from lapdata.models import losses
+from lapdata.models.ranks import whole_batch
 from lapdata.models.segmenter import Truth
 
 _WINDOW = 31
@@ -46,8 +47,8 @@ def region_loss(log_probabilities: Tensor, truth: Truth) -> Tensor:
     weights = pixel_weights(one_hot)
     cross_entropy = losses.weighted_mean(-(known * one_hot).sum(1, keepdim=True), weights)
     predicted, true = known[:, 1:].exp() * weights, one_hot[:, 1:]
-    overlap = (predicted * true).sum((0, 2, 3))
-    union = (predicted + true * weights).sum((0, 2, 3)) - overlap
+    overlap = whole_batch((predicted * true).sum((0, 2, 3)))
+    union = whole_batch((predicted + true * weights).sum((0, 2, 3))) - overlap
     return cross_entropy + (1 - (overlap + 1) / (union + 1)).mean()
 
 

@@ -1,13 +1,12 @@
 """The whole state of an unfinished run, in one file so that its parts always agree."""
 
-from pathlib import Path
-
 import torch
 from pydantic import BaseModel
 from torch import nn
 
-from lapdata.models.run_files import read_tensors, write_tensors
 from lapdata.models.segmenter import Size
+
+State = dict[str, torch.Tensor]
 
 
 class Position(BaseModel):
@@ -22,18 +21,15 @@ class Position(BaseModel):
     rate_cuts: int = 0
 
 
-def save_checkpoint(
-    path: Path, network: nn.Module, optimiser: torch.optim.Optimizer, position: Position
-) -> None:
+def state_of(network: nn.Module, optimiser: torch.optim.Optimizer, position: Position) -> State:
     tensors = {f"network/{name}": value for name, value in network.state_dict().items()}
     for index, state in optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser/{index}/{name}": value for name, value in state.items()}
     as_json = torch.tensor(list(position.model_dump_json().encode()), dtype=torch.uint8)
-    write_tensors(path, tensors | {"position.json": as_json})
+    return {name: value.cpu() for name, value in tensors.items()} | {"position.json": as_json}
 
 
-def load_checkpoint(path: Path, network: nn.Module, optimiser: torch.optim.Optimizer) -> Position:
-    tensors = read_tensors(path)
+def restore(tensors: State, network: nn.Module, optimiser: torch.optim.Optimizer) -> Position:
     network.load_state_dict({name: tensors[f"network/{name}"] for name in network.state_dict()})
     parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
     state: dict[int, dict[str, torch.Tensor]] = {}

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lapdata.domain.arrays import Mask
 from lapdata.domain.classes import BACKGROUND, IGNORE
+from lapdata.models.ranks import whole_batch
 from lapdata.models.segmenter import Truth
 
 _NEVER = -1e4
@@ -30,7 +31,7 @@ def marginal(log_probabilities: Tensor, truth: Truth) -> Tensor:
 
 
 def class_pixels(masks: Tensor, class_count: int) -> Tensor:
-    return masks.flatten().bincount(minlength=IGNORE + 1)[:class_count]
+    return whole_batch(masks.flatten().bincount(minlength=IGNORE + 1)[:class_count])
 
 
 def class_weights(pixels: Tensor, power: float) -> Tensor:
@@ -45,7 +46,7 @@ def class_weights(pixels: Tensor, power: float) -> Tensor:
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     """0 where nothing has weight."""
-    return (values * weights).sum() / weights.sum().clamp(min=1e-12)
+    return whole_batch((values * weights).sum()) / whole_batch(weights.sum()).clamp(min=1e-12)
 
 
 def _of_true_class(log_probabilities: Tensor, masks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -64,9 +65,9 @@ def focal_loss(log_probabilities: Tensor, masks: Tensor, weights: Tensor, focus:
 def iou_loss(log_probabilities: Tensor, masks: Tensor) -> Tensor:
     """1 - the mean soft IoU of the classes that the batch holds."""
     counted, labels, true = _of_true_class(log_probabilities, masks)
-    predicted = (log_probabilities.exp() * counted[:, None]).sum((0, 2, 3))
+    predicted = whole_batch((log_probabilities.exp() * counted[:, None]).sum((0, 2, 3)))
     hits = (true.exp() * counted).flatten()
-    overlap = torch.zeros_like(predicted).index_add(0, labels.flatten(), hits)
+    overlap = whole_batch(torch.zeros_like(predicted).index_add(0, labels.flatten(), hits))
     pixels = class_pixels(masks, len(predicted))
     return weighted_mean(1 - (overlap + 1) / (predicted + pixels - overlap + 1), pixels > 0)
 

@@ -20,6 +20,7 @@ from lapdata.formats.images import read_picture
 from lapdata.formats.masks import read_mask
 from lapdata.models.augmentation import Matrix, augmented, random_view
 from lapdata.models.clip_segmenter import ClipOptions
+from lapdata.models.ranks import ALONE, Ranks
 from lapdata.models.recipes import Recipe
 from lapdata.models.segmenter import Size, Truth, network_input, shrunk
 from lapdata.system.parallel import in_threads
@@ -152,10 +153,14 @@ class Samples:
         centre = self._kept_or_read(example.image, example, labelled=True)
         return list(map(in_view, read_clip(example, self._frames, centre, neighbour)))
 
-    def for_steps(self, steps: Iterable[tuple[int, Size]]) -> Iterator[list[Sample]]:
-        """Each step's frames at its size, clip after clip, prepared ahead on other threads."""
+    def for_steps(
+        self, steps: Iterable[tuple[int, Size]], ranks: Ranks = ALONE
+    ) -> Iterator[list[Sample]]:
+        """This process's share of each step's frames, at the step's size, clip after clip,
+        prepared ahead on other threads."""
         batch = self._recipe.training.batch
-        requests = ((step * batch + i, size) for step, size in steps for i in range(batch))
+        share = range(ranks.rank, batch, ranks.count)
+        requests = ((step * batch + i, size) for step, size in steps for i in share)
         clips = in_threads(self._clip, requests)
-        while chunk := list(chain.from_iterable(islice(clips, batch))):
+        while chunk := list(chain.from_iterable(islice(clips, len(share)))):
             yield chunk

@@ -2,8 +2,10 @@
 
 import copy
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from statistics import fmean
@@ -17,9 +19,10 @@ from lapdata.domain.examples import Example
 from lapdata.metrics.overlap import Tally
 from lapdata.models import run_files, schedule, validation
 from lapdata.models.architectures import build_network
-from lapdata.models.checkpoints import Position, load_checkpoint, save_checkpoint
-from lapdata.models.devices import mixed_precision, on_device
+from lapdata.models.checkpoints import Position, State, restore, state_of
+from lapdata.models.devices import choose_device, mixed_precision, on_device
 from lapdata.models.predictor import Predictor
+from lapdata.models.ranks import ALONE, Ranks
 from lapdata.models.reports import Outcome, TrainingStatus, Watch, no_watch
 from lapdata.models.run_files import RunCard
 from lapdata.models.samples import Sample, Samples, as_batch
@@ -77,8 +80,33 @@ def _optimiser(network: Segmenter, card: RunCard) -> torch.optim.Optimizer:
     return torch.optim.AdamW(groups, weight_decay=training.weight_decay, fused=True)
 
 
+@dataclass(frozen=True, slots=True)
+class _Briefing:
+    """All that the other processes need of the first, but for the frames' files."""
+
+    folder: Path
+    card: RunCard
+    fitted: Sequence[Example]
+    device: str
+    state: State
+
+
+def follow(ranks: Ranks) -> object:
+    """Take the steps that the first process calls, if any. Returns what it tells after them."""
+    told = ranks.hear()
+    if not isinstance(told, _Briefing):
+        return told
+    network = build_network(told.card.recipe.network, len(told.card.classes))
+    device = ranks.own(choose_device(told.device))
+    Trainer(
+        told.folder, told.card, network, told.fitted, (), device, time.monotonic, ranks, told.state
+    ).follow()
+    return ranks.hear()
+
+
 class Trainer:
-    """One sitting of a run. It goes on from the folder's checkpoint, if there is one."""
+    """One sitting of a run. It goes on from `state`, or from the folder's checkpoint if there
+    is one. Of several `ranks`, the first calls `run` and the others `follow`."""
 
     def __init__(
         self,
@@ -89,8 +117,10 @@ class Trainer:
         tuned: Sequence[Example],
         device: torch.device,
         stopwatch: Stopwatch,
+        ranks: Ranks = ALONE,
+        state: State | None = None,
     ) -> None:
-        self._folder, self._card, self._device = folder, card, device
+        self._folder, self._card, self._device, self._ranks = folder, card, device, ranks
         self._fitted, self._tuned, self._left_out = fitted, tuned, 0
         self._training, self._merge = card.recipe.training, card.merge
         self._class_count = len(card.classes)
@@ -104,8 +134,10 @@ class Trainer:
         self._recent: deque[tuple[float, Tally]] = deque(maxlen=_RECENT_STEPS)
         self._val_dice: float | None = None
         self._checkpoint = folder / run_files.CHECKPOINT
-        if self._checkpoint.exists():
-            self._position = load_checkpoint(self._checkpoint, network, self._optimiser)
+        if state is None and self._checkpoint.exists():
+            state = run_files.read_tensors(self._checkpoint)
+        if state is not None:
+            self._position = restore(state, network, self._optimiser)
             self._earlier_seconds = self._position.seconds
         else:
             self._position = Position(size=self._input_size())
@@ -132,20 +164,23 @@ class Trainer:
         network, times = copy.deepcopy(self._network).train(), []
         for _ in range(3):
             before = self._seconds()
-            self._backward(network, samples)
+            self._backward(network, samples, ALONE)
             times.append(self._seconds() - before)
         pixels_a_second = len(samples) * size[0] * size[1] / min(times)
         return schedule.fitted_size(
             pixels_a_second * (self._budget - self._seconds()), aspect, self._fitted
         )
 
-    def _backward(self, network: Segmenter, samples: list[Sample]) -> tuple[float, Tally]:
+    def _backward(
+        self, network: Segmenter, samples: list[Sample], ranks: Ranks
+    ) -> tuple[float, Tally]:
         pictures, truth = as_batch(
             samples, self._merge, self._class_count, self._device, network.clip_frames
         )
-        with mixed_precision(self._device):
+        with mixed_precision(self._device), ranks.sharing():
             loss, log_probabilities = self._loss(network, samples, pictures, truth)
         torch.autograd.backward(loss)
+        ranks.average_gradients(network)
         return loss.item(), validation.batch_confusion(log_probabilities, truth)
 
     def _loss(
@@ -163,9 +198,10 @@ class Trainer:
                 module.momentum = max(0.1 * factor, 0.02, 5 / (self._position.step + 10))
         self._optimiser.zero_grad()
         with torch.random.fork_rng(devices=[]):  # Dropout, too, depends only on seed and step.
-            torch.default_generator.manual_seed(hash((self._card.seed, self._position.step)))
-            loss, matrix = self._backward(self._network, samples)
-        if not math.isfinite(loss):
+            seed = hash((self._card.seed, self._position.step)) ^ self._ranks.rank
+            torch.default_generator.manual_seed(seed)
+            loss, matrix = self._backward(self._network, samples, self._ranks)
+        if self._ranks.leads and not math.isfinite(loss):
             raise InputError("the loss is no longer a number; lower the recipe's rates")
         self._optimiser.step()
         self._recent.append((loss, matrix))
@@ -205,23 +241,51 @@ class Trainer:
             self._val_dice,
         )
 
+    def _state(self) -> State:
+        return state_of(self._network, self._optimiser, self._position)
+
+    @property
+    def _last_step(self) -> float:
+        return (self._training.epochs or math.inf) * self._steps_per_epoch
+
+    def _batches(self, done_at: Callable[[int], float]) -> Iterator[list[Sample]]:
+        """From the present step on. `done_at` is asked only if the clock has a say."""
+        first, size = self._position.step, self._position.size
+
+        def steps() -> Iterator[tuple[int, Size]]:
+            for step in count(first):
+                done = done_at(step) if self._card.minutes else step / self._last_step
+                yield step, schedule.size_at(done, size, self._training)
+
+        return self._samples(size).for_steps(steps(), self._ranks)
+
+    def follow(self) -> None:
+        """The clock, validation and files are the first process's alone."""
+        self._ranks.connect(self._device)
+        for samples in self._batches(lambda _: self._position.done):
+            if (position := self._ranks.hear()) is None:
+                return
+            self._position = position
+            self._step(samples)
+
     def _fit_until(self, deadline: float, watched: Sequence[Example], watch: Watch) -> None:
-        position, training = self._position, self._training
-        last_step = (training.epochs or math.inf) * self._steps_per_epoch
+        position, training, last_step = self._position, self._training, self._last_step
+        if self._ranks.count > 1:
+            device = self._device.type
+            self._ranks.tell(
+                _Briefing(self._folder, self._card, self._fitted, device, self._state())
+            )
+            self._ranks.connect(self._device)
         began, done_before = self._seconds(), position.done
 
         def done_at(step: int) -> float:
             spent = (self._seconds() - began) / max(deadline - began, 1e-9)
             return min(1, max(step / last_step, done_before + (1 - done_before) * spent))
 
-        def steps() -> Iterator[tuple[int, Size]]:
-            for step in count(position.step):
-                done = done_at(step) if self._card.minutes else step / last_step
-                yield step, schedule.size_at(done, position.size, training)
-
-        batches, saved = self._samples(position.size).for_steps(steps()), began
+        batches, saved = self._batches(done_at), began
         plateau = training.schedule == "plateau"
         while position.done < 1:
+            self._ranks.tell(position)
             self._step(next(batches))
             epoch_ends = position.step % self._steps_per_epoch == 0
             if plateau and epoch_ends and done_at(position.step) < 1:
@@ -231,8 +295,9 @@ class Trainer:
                 if watched and not plateau:
                     self._validate(watched)
                 saved = position.seconds = self._seconds()
-                save_checkpoint(self._checkpoint, self._network, self._optimiser, position)
+                run_files.write_tensors(self._checkpoint, self._state())
             watch(self._status())
+        self._ranks.tell(None)
 
     @property
     def _checkpoint_seconds(self) -> float:

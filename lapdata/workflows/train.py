@@ -17,6 +17,7 @@ from lapdata.domain.merging import Merge
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.models.reports import Outcome, TrainingStatus, Watch, no_watch
 from lapdata.store.store import Store
+from lapdata.system import torchrun
 from lapdata.workflows import runs
 from lapdata.workflows.clips import admitted_clips, find_clips, usual_spacing
 from lapdata.workflows.examples import approved_examples
@@ -78,7 +79,10 @@ def train(
 
     `minutes` is wall time for the whole call, scoring included. With only `epochs`, a seed gives
     the same run every time. Each of `merge` is classes between commas, to be trained as one.
+    Under torchrun every process calls this, the first one's options count, and all get its result.
     """
+    if torchrun.rank():
+        return follow()
     began = time.monotonic()
     if minutes is not None and not 0 < minutes <= _MOST_MINUTES:
         raise UsageError(f"--minutes must be above 0 and at most {_MOST_MINUTES:,}")
@@ -107,12 +111,18 @@ def train(
         from lapdata.models.encoder import FeatureCache
         from lapdata.models.quick import QuickNet
         from lapdata.models.quick_training import train_quick
+        from lapdata.models.ranks import Ranks
         from lapdata.models.training import Trainer
 
-        chosen, resumed = choose_device(device), run is not None
-        run, card, network = (
-            _resume(store, run, request) if run else _begin(store, name, request, progress)
-        )
+        ranks, resumed = Ranks.join(), run is not None
+        chosen = ranks.own(choose_device(device))
+        if run:
+            run, card, network = _resume(store, run, request)
+            _check_can_be_shared(card, ranks.count, chosen.type)
+        else:
+            card = _card(store, request)
+            _check_can_be_shared(card, ranks.count, chosen.type)
+            run, card, network = _begin(store, name, card, request, progress)
         fitted = runs.run_examples(store, run, "fitted")
         # A link or a correction found since may have put a val patient among the fitted ones.
         seen = runs.used_patients(store, run, "fitted")
@@ -140,14 +150,40 @@ def train(
             once.encode(store.root, progress)
             outcome = once.run(report)
         else:
-            trainer = Trainer(run.folder, card, network, fitted, tuned, chosen, stopwatch)
+            trainer = Trainer(run.folder, card, network, fitted, tuned, chosen, stopwatch, ranks)
             outcome = trainer.run(report)
         runs.finish_run(store, run)
     patients = len({example.patient for example in fitted})
     clips = network.clip_frames, card.spacing_s
-    return TrainResult(
+    result = TrainResult(
         name, run.recipe, run.folder, resumed, len(fitted), patients, outcome, *clips
     )
+    ranks.tell(result)
+    return result
+
+
+def follow() -> TrainResult:
+    """`train` in each of torchrun's processes but the first. It opens no workspace."""
+    from lapdata.models import training
+    from lapdata.models.ranks import Ranks
+
+    result = training.follow(Ranks.join())
+    assert isinstance(result, TrainResult)
+    return result
+
+
+def _check_can_be_shared(card: "RunCard", processes: int, device: str) -> None:
+    architecture, batch = card.recipe.network.architecture, card.recipe.training.batch
+    if processes > 1 and (architecture == "quick" or (architecture, device) == ("accurate", "cpu")):
+        raise UsageError(
+            f'"{card.recipe_name}" is fitted to cached features in one process; '
+            "run `lapdata train` without torchrun"
+        )
+    if processes > batch:
+        raise UsageError(
+            f'"{card.recipe_name}" has batches of {batch}, too few for {processes} processes; '
+            "start fewer, or raise `batch` in a recipe that extends it"
+        )
 
 
 def _with_spacing(store: Store, run: Run, card: "RunCard", fitted: Sequence[Example]) -> "RunCard":
@@ -219,14 +255,13 @@ def _card(store: Store, request: _Request) -> "RunCard":
 
 
 def _begin(
-    store: Store, name: str, request: _Request, progress: Progress
+    store: Store, name: str, card: "RunCard", request: _Request, progress: Progress
 ) -> tuple[Run, "RunCard", "Segmenter"]:
     from lapdata.models.quick import MOST_FITTED, QuickOptions
     from lapdata.models.run_files import write_card
     from lapdata.models.training import starting_network
     from lapdata.models.validation import spread
 
-    card = _card(store, request)
     is_quick = isinstance(card.recipe.network, QuickOptions)
     if is_quick and request.start_from is not None:
         raise UsageError("a quick run fits its head afresh; leave out --start-from")
