@@ -72,12 +72,15 @@ def ingest(
     """Sample frames from videos, making a workspace if there is none.
 
     Without --patients, a sub-folder is a patient, a loose video is one, and loose stills are one
-    together. Example: `lapdata ingest videos/`
+    together.
+
+    Example: `lapdata ingest videos/`
     """
     from lapdata import Workspace
 
+    opened = Workspace.open_or_init(workspace)
     with progress_bar() as progress:
-        result = Workspace.open_or_init(workspace).ingest(
+        result = opened.ingest(
             paths,
             fps=fps,
             exact=exact,
@@ -88,7 +91,8 @@ def ingest(
             progress=progress,
         )
     added, known = count(result.frames_added, "frame"), count(result.files_known, "file")
-    _finish(result, json, f"Added {added}." + f" {known} already known." * bool(result.files_known))
+    already = f"; {known} already known" * bool(result.files_known)
+    _finish(result, json, f"Added {added} to {opened.root}{already}.")
 
 
 @app.command("import")
@@ -141,7 +145,13 @@ def list_patients(json: JsonOption = False, workspace: WorkspaceOption = None) -
     Example: `lapdata patients list`
     """
     patients = open_workspace(workspace).patients()
-    return show_json(patients) if json else _show_patients(patients)
+    if json:
+        return show_json(patients)
+    if not patients:
+        say("There is no patient yet.")
+        return suggest("lapdata ingest VIDEOS")
+    _show_patients(patients)
+    return suggest("lapdata patients move FILE --to PATIENT if one is wrong, or lapdata status")
 
 
 @patients_app.command()
@@ -199,17 +209,18 @@ def unlink(
 
 
 def _finish(result: "IngestResult | ImportResult", json: bool, summary: str) -> None:
+    for line in (*result.notes[:_NOTES_SHOWN], *result.leaks):
+        warn(str(line))
+    if len(result.notes) > _NOTES_SHOWN:
+        warn(f"... and {len(result.notes) - _NOTES_SHOWN:,} more notes, which --json lists")
     if json:
         show_json(result)
     else:
         if result.patients:
             _show_patients(result.patients)
         say(summary)
-        suggest("lapdata status")
-    for line in (*result.notes[:_NOTES_SHOWN], *result.leaks):
-        warn(str(line))
-    if len(result.notes) > _NOTES_SHOWN:
-        warn(f"... and {len(result.notes) - _NOTES_SHOWN:,} more notes, which --json lists")
+        again = "put right what is named below, and run it again"
+        suggest(again if result.problems else "lapdata status")
     exit_on_problems(result.problems)
 
 

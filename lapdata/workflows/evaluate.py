@@ -27,7 +27,7 @@ from lapdata.workflows.clips import admitted_clips
 from lapdata.workflows.evaluate_folder import MaskFolder
 from lapdata.workflows.evaluation import Evaluation, Speed
 from lapdata.workflows.evaluation_record import Recorder
-from lapdata.workflows.examples import approved_examples
+from lapdata.workflows.examples import approved_examples, require_approved
 from lapdata.workflows.executors import open_executor
 from lapdata.workflows.judging import JUDGED_AT_ONCE, Judge, Judged, Totals
 from lapdata.workflows.predict_frames import RunModel, clip_files
@@ -164,6 +164,7 @@ def held_out(
 ) -> list[Example]:
     """The frames of a held-out side that a score may use. This fixes the split."""
     _check_split(split)
+    require_approved(store)
     fix_split(store)
     approved = approved_examples(store, [split], progress)
     if not approved:

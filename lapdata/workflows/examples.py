@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import Select, exists, select
 
+from lapdata.domain.errors import LapdataError
 from lapdata.domain.examples import Example
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.review import State
@@ -39,6 +40,16 @@ IS_USABLE = (frames.c.state == State.APPROVED) & NOT_HELD & ~revisions.c.unusabl
 
 def admit_approved(store: Store, progress: Progress = no_progress) -> None:
     admit_where(store, frames.c.state == State.APPROVED, progress=progress)
+
+
+def require_approved(store: Store) -> None:
+    """Call it before `fix_split`: a command that comes too early must leave the split open."""
+    latest = select(frames.c.id).join(revisions, revisions.c.id == frames.c.revision_id)
+    with store.reading() as connection:
+        if connection.scalar(latest.where(IS_USABLE).limit(1)) is None:
+            raise LapdataError(
+                "there is no approved, usable frame yet; `lapdata status` says what to do next"
+            )
 
 
 def approved_frames() -> Select[*tuple[Any, ...]]:

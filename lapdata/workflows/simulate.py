@@ -15,7 +15,7 @@ from lapdata.store.store import Store
 from lapdata.store.tables import frames, patients
 from lapdata.system.durable import write_whole
 from lapdata.workflows.assigning import WORTH_ANNOTATING
-from lapdata.workflows.examples import approved_examples, approved_frames
+from lapdata.workflows.examples import approved_examples, approved_frames, require_approved
 from lapdata.workflows.splitting import fix_split
 
 DEFAULT_LABELS = (10, 20, 40, 80, 160)
@@ -80,6 +80,7 @@ def simulate(
     folder = store.root / "simulation" if out is None else Path(out)
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file; the results need a folder")
+    require_approved(store)
     fix_split(store)
     # First, since it also takes every approved frame through the privacy gate.
     val = [e for e in approved_examples(store, [Side.VAL], progress) if not e.biased]

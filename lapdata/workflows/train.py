@@ -20,7 +20,7 @@ from lapdata.store.store import Store
 from lapdata.system import torchrun
 from lapdata.workflows import runs
 from lapdata.workflows.clips import admitted_clips, find_clips, usual_spacing
-from lapdata.workflows.examples import approved_examples
+from lapdata.workflows.examples import approved_examples, require_approved
 from lapdata.workflows.runs import Run
 from lapdata.workflows.splitting import fix_split
 
@@ -268,6 +268,7 @@ def _begin(
     parent = None if request.start_from is None else runs.find_run(store, request.start_from)
     if name in {folder.name for folder in store.root.glob("runs/*")}:
         raise UsageError(f"{store.root / 'runs' / name} exists already; give another --name")
+    require_approved(store)
     fix_split(store)
     examples = approved_examples(store, ["train", "val"], progress)
     fitted = [example for example in examples if example.split == "train"]

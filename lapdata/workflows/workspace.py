@@ -1,5 +1,6 @@
 """The public face of lapdata: each command is one method, written in a module of its own."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
@@ -98,7 +99,16 @@ class Workspace(Store):
     def open_or_init(cls, folder: Path | str | None = None) -> Self:
         """As `open`, but make a workspace with the default classes if there is none."""
         root = Path(folder) if folder is not None else find_root(Path.cwd()) or Path.cwd()
-        return cls.open(root) if (root / SETTINGS_FILE).exists() else cls.init(root)
+        if (root / SETTINGS_FILE).exists():
+            return cls.open(root)
+        made = cls.init(root)
+        logging.getLogger("lapdata").warning(
+            "Made a workspace in %s, with the classes: %s. For others, run `lapdata init` there "
+            "with --preset or --classes.",
+            made.root,
+            ", ".join(made.classes().names),
+        )
+        return made
 
     add_class = _late(lambda: lapdata.workflows.classes.add_class)
     rename_class = _late(lambda: lapdata.workflows.classes.rename_class)

@@ -51,5 +51,5 @@ def test_hidden_labels_and_test_patients_are_never_read(workspace, monkeypatch):
 
 
 def test_it_needs_labels(tmp_path):
-    with pytest.raises(LapdataError, match="needs approved frames"):
+    with pytest.raises(LapdataError, match="no approved, usable frame"):
         Workspace.init(tmp_path).simulate()

@@ -105,9 +105,11 @@ def test_weights_that_cannot_be_had_leave_no_run(workspace):
     assert workspace.runs() == []
 
 
-def test_only_approved_frames_count(tmp_path):
-    with pytest.raises(LapdataError, match="no training patient has an approved frame"):
-        add_tiny_recipe(team_workspace(tmp_path, "abc")).train("tiny")
+def test_only_approved_frames_count_and_too_early_a_run_leaves_the_split_open(tmp_path):
+    workspace = add_tiny_recipe(team_workspace(tmp_path, "abc"))
+    with pytest.raises(LapdataError, match="no approved, usable frame"):
+        workspace.train("tiny")
+    assert not workspace.split().fixed
 
 
 @pytest.mark.parametrize(
