@@ -7,9 +7,8 @@ from torch.nn import functional as F
 from lapdata.models.encoder import CHANNELS, PATCH, Encoder
 
 
-@pytest.fixture
-def stand_in_encoder(monkeypatch):
-    """Puts it in the real one's place. Gives a list with one entry for each picture encoded."""
+def put_in_place(monkeypatch):
+    """Gives a list with one entry for each picture encoded."""
     random = torch.Generator().manual_seed(0)
     colours = torch.randn(3, CHANNELS, generator=random)
     layout = torch.randn(3 * 6 * 8, CHANNELS, generator=random)
@@ -28,7 +27,12 @@ def stand_in_encoder(monkeypatch):
     monkeypatch.setattr(Encoder, "__init__", build)
     monkeypatch.setattr(Encoder, "forward", forward)
     monkeypatch.setattr(Encoder, "load_pretrained", lambda self, weights: None)
+    return encoded
+
+
+@pytest.fixture
+def stand_in_encoder(monkeypatch):
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    yield encoded
+    yield put_in_place(monkeypatch)
     torch.set_num_threads(threads)

@@ -24,17 +24,23 @@ def verify(
     repair: Annotated[
         bool, typer.Option("--repair", help="Make lost or damaged pictures and masks again.")
     ] = False,
+    videos: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FOLDER", help="Look here for videos that have moved. Repeatable."),
+    ] = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Check the database, every recorded file, the approvals, the split and the privacy gate.
 
-    It changes nothing without --repair, and exits 1 on a fault.
+    It changes nothing without --repair or --videos, and exits 1 on a fault.
 
     Example: `lapdata verify --repair`
     """
     with progress_bar() as progress:
-        result = open_workspace(workspace).verify(repair=repair, progress=progress)
+        result = open_workspace(workspace).verify(
+            repair=repair, videos=videos or (), progress=progress
+        )
     if as_json:
         show_json(result)
     else:
@@ -53,9 +59,10 @@ def _show(result: "VerifyResult") -> None:
     for check in Check:
         _list(f"Faults in {check}:", [fault for fault in result.faults if fault.check is check])
     _list("Repaired:", result.repaired)
-    _list("Videos that are no longer where they were ingested:", result.moved_videos)
+    _list("Videos found again:", result.found_videos)
+    _list("Videos that are no longer where they were:", result.moved_videos)
     if result.moved_videos:
-        say("To say where they are now, run `lapdata ingest NEW_FOLDER` with the same options.")
+        say("To say where they are now, run `lapdata verify --videos FOLDER`.")
     for note in result.notes:
         warn(note)
     if result.leftovers_removed:

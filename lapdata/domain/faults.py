@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+TO_FIND_VIDEOS = "if it has moved, `lapdata verify --videos FOLDER` finds it again"
+
 
 class Check(StrEnum):
     DATABASE = "database"

@@ -9,7 +9,7 @@ from typing import Self
 from sqlalchemy import Connection, insert, select
 
 from lapdata.domain.classes import ClassSet, LabelClass
-from lapdata.domain.errors import UsageError
+from lapdata.domain.errors import UsageError, as_text
 from lapdata.domain.review import Protocol
 from lapdata.store import tables
 from lapdata.store.database import bring_up_to_date, migrating, open_engine, transaction
@@ -28,6 +28,12 @@ def find_root(start: Path) -> Path | None:
     """The nearest workspace at or above a folder."""
     folders = (start, *start.parents)
     return next((folder for folder in folders if (folder / SETTINGS_FILE).is_file()), None)
+
+
+def place_in(root: Path, path: Path) -> str:
+    """An absolute path as a row holds it, for `root / place` to give back. What lies in the
+    workspace is named from there, as the two move together."""
+    return as_text(path.relative_to(root).as_posix() if path.is_relative_to(root) else path)
 
 
 def read_classes(connection: Connection) -> ClassSet:

@@ -71,7 +71,7 @@ def blackout(
     if (video is None) == (centre is None):
         raise UsageError("name either a video or, with --centre, a centre")
     with store.writing() as connection:
-        column, key, covered = _target(connection, video, centre)
+        column, key, covered = _target(store.root, connection, video, centre)
         if clear:
             connection.execute(delete(blackouts).where(blackouts.c[column] == key))
         if new:
@@ -87,11 +87,11 @@ def blackout(
 
 
 def _target(
-    connection: Connection, video: str | None, centre: str | None
+    root: Path, connection: Connection, video: str | None, centre: str | None
 ) -> tuple[str, str, ColumnElement[bool]]:
     """Its column and value in `blackouts`, and its frames."""
     if centre is None:
-        key = find_videos(connection, video)[0].id
+        key = find_videos(root, connection, video)[0].id
         return "video_id", key, frames.c.video_id == key
     key, known = name_key(centre), _centres(connection)
     if key not in known:

@@ -9,13 +9,13 @@ from typing import Any
 
 from sqlalchemy import Connection, select, update
 
-from lapdata.domain.errors import LapdataError, as_text
+from lapdata.domain.errors import LapdataError
 from lapdata.domain.progress import Progress
 from lapdata.domain.releases import Member, Rendering
 from lapdata.store.gate import PASSES_GATE
 from lapdata.store.releases import record_release
 from lapdata.store.reviews import among
-from lapdata.store.store import Store
+from lapdata.store.store import Store, place_in
 from lapdata.store.tables import frames, releases
 from lapdata.system.durable import staged_folder, sync_files
 from lapdata.workflows.export_copies import copy_from_latest, unchanged
@@ -58,6 +58,7 @@ def write_release(
         same = unchanged(members, old.renderings).items()
         renderings = {r: one for r, one in same if old.listing.names.issuperset(one.files)}
     keep = {name for rendering in renderings.values() for name in rendering.files}
+    place = place_in(store.root, folder.resolve())
     with staged_folder(folder, keep) as path:
         staging = Staging(path)
         if not keep:
@@ -83,12 +84,10 @@ def write_release(
             require_may_leave(connection, members)
             record_release(connection, record, ((m, renderings[m.revision]) for m in members))
         require_untouched(folder, old)
-    place = folder.resolve()
-    place = place.relative_to(store.root) if place.is_relative_to(store.root) else place
     listing = list_folder(folder)
     # The stamp must not vouch for a file that somebody has edited since the folder appeared.
     stamp = listing.stamp if listing.newest_ns <= finished_ns else None
-    written = {"folder": as_text(place), "stamp": stamp}
+    written = {"folder": place, "stamp": stamp}
     with store.writing() as connection:
         connection.execute(update(releases).where(releases.c.id == seal.id), written)
     return seal.id

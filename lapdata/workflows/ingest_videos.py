@@ -1,7 +1,6 @@
 """Ingesting videos: knowing them by content, sampling the new ones, and recording their frames."""
 
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,8 @@ from sqlalchemy.dialects.sqlite import insert
 from lapdata.domain.errors import InputError, Problem
 from lapdata.domain.progress import Progress
 from lapdata.domain.segments import Segment, spans
-from lapdata.store.store import Store
+from lapdata.store.recorded import checksum_of
+from lapdata.store.store import Store, place_in
 from lapdata.store.tables import AnyRow, frames, videos
 from lapdata.store.withdrawn import Withdrawn
 from lapdata.system.executor import LOCAL, Executor
@@ -45,7 +45,7 @@ class VideoBatch:
         self._withdrawn = Withdrawn(store)
         self._keys: dict[str, dict[str, str]] = {}
         for row in self._known.values():
-            self._keys.setdefault(row.path, {})[row.stamp] = row.id
+            self._keys.setdefault(str(store.root / row.path), {})[row.stamp] = row.id
         self._to_sample: dict[str, tuple[_Video, SampleRequest]] = {}
         self._seen_before: list[_Video] = []
         self._originals: dict[str, _Video] = {}
@@ -121,7 +121,8 @@ class VideoBatch:
             owner_id = intake.patient(connection, placement)
             self._originals[video.key] = video
         else:
-            owner_id, was, now = known.patient_id, Path(known.path), video.file.path.resolve()
+            owner_id, now = known.patient_id, video.file.path.resolve()
+            was = self._store.root / known.path
             is_copy = video.key in self._originals or (was != now and was.exists())
             if not placement.guessed:
                 named_id = intake.patient(connection, placement)
@@ -135,7 +136,7 @@ class VideoBatch:
                 )
             if is_copy:
                 intake.copies.append((video.key, placement))
-                intake.notes.append(f"{video.file.path}: is a copy of {known.path}")
+                intake.notes.append(f"{video.file.path}: is a copy of {was}")
             else:
                 self._originals[video.key] = video
         intake.patient_ids.add(owner_id)
@@ -144,15 +145,16 @@ class VideoBatch:
     def _follow_moved_files(self, connection: Connection) -> None:
         """Note where known videos are now: `segments` reads them again, and their names link."""
         moved = {
-            key: {"path": path, "stamp": video.stamp}
+            key: place
             for key, video in self._originals.items()
             if (known := self._known.get(key))
-            and (known.path, known.stamp) != (path := str(video.file.path.resolve()), video.stamp)
+            and (known.path, known.stamp) != (place := (self._place(video), video.stamp))
         }
         if moved:
-            with keeping_links(connection):
-                for key, place in moved.items():
-                    connection.execute(update(videos).where(videos.c.id == key), place)
+            record_places(connection, moved)
+
+    def _place(self, video: _Video) -> str:
+        return place_in(self._store.root, video.file.path.resolve())
 
     def _record(self, video: _Video, request: SampleRequest, sampled: SampledVideo) -> None:
         images = [f"{_folder(video.key)}/{frame.id}.jpg" for frame in sampled.frames]
@@ -173,7 +175,7 @@ class VideoBatch:
             new_video = insert(videos).values(
                 id=video.key,
                 patient_id=owner_id,
-                path=str(video.file.path.resolve()),
+                path=self._place(video),
                 stamp=video.stamp,
                 duration_s=video.info.duration_s,
                 recorded_at=recorded_at and recorded_at.isoformat(),
@@ -211,14 +213,27 @@ def _identify(asked: tuple[SourceFile, dict[str, str]]) -> _Video | Problem:
     """With the file come the keys that its path is known to have had, by their stamps."""
     file, keys = asked
     try:
-        info, status = probe_video(file.path), file.path.stat()
-        stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-        if (key := keys.get(stamp)) is None:
-            with file.path.open("rb") as content:
-                key = hashlib.file_digest(content, "sha256").hexdigest()
-        return _Video(file, key, stamp, info)
+        info, stamp = probe_video(file.path), stamp_of(file.path)
+        return _Video(file, keys.get(stamp) or checksum_of(file.path), stamp, info)
     except (InputError, OSError) as error:
         return Problem(str(file.path), str(error))
+
+
+def stamp_of(video: Path) -> str:
+    status = video.stat()
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def size_in(stamp: str) -> str:
+    return stamp.partition(":")[0]
+
+
+def record_places(connection: Connection, places: Mapping[str, tuple[str, str]]) -> None:
+    """Videos' new paths and stamps. A link that rested on the old names stays."""
+    with keeping_links(connection):
+        for key, (path, stamp) in places.items():
+            moved = {"path": path, "stamp": stamp}
+            connection.execute(update(videos).where(videos.c.id == key), moved)
 
 
 def _folder(key: str) -> str:

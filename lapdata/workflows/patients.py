@@ -14,7 +14,7 @@ from lapdata.domain.patients import USABLE_SIDES, Placement, Side, name_key
 from lapdata.store import tables
 from lapdata.store.blackouts import keep_regions
 from lapdata.store.reviews import among, frames_starting
-from lapdata.store.store import Store
+from lapdata.store.store import Store, place_in
 from lapdata.store.tables import frames, run_patients, videos
 from lapdata.workflows.links import (
     Leak,
@@ -125,7 +125,7 @@ def move(store: Store, sources: Sequence[str], *, to: str, centre: str = "") -> 
     if not to.strip():
         raise UsageError("name the patient to move the footage to")
     with store.writing() as connection:
-        chosen = [_footage(connection, source) for source in sources]
+        chosen = [_footage(store.root, connection, source) for source in sources]
         target = record_patient(connection, Placement(to.strip(), centre.strip()))
         moving = [frames.c.patient_id != target, or_(false(), *chosen)]
         count = connection.scalar(select(func.count()).select_from(frames).where(*moving)) or 0
@@ -141,8 +141,8 @@ def is_footage(key: str) -> ColumnElement[bool]:
     return (frames.c.video_id == key) | (frames.c.id == key)
 
 
-def _footage(connection: Connection, source: str) -> ColumnElement[bool]:
-    at_path = select(videos.c.id).where(videos.c.path == str(Path(source).resolve()))
+def _footage(root: Path, connection: Connection, source: str) -> ColumnElement[bool]:
+    at_path = select(videos.c.id).where(videos.c.path == place_in(root, Path(source).resolve()))
     named = (frames.c.source == source) | frames.c.video_id.in_(at_path)
     files = select(func.coalesce(frames.c.video_id, frames.c.id)).distinct()
     found = connection.scalars(files.where(named)).all()

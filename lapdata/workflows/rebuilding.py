@@ -9,6 +9,7 @@ from pathlib import Path
 from sqlalchemy import Connection, select
 
 from lapdata.domain.errors import InputError, Problem
+from lapdata.domain.faults import TO_FIND_VIDEOS
 from lapdata.domain.progress import Progress
 from lapdata.formats.images import clean_image, unturned
 from lapdata.formats.json_file import read_json
@@ -83,7 +84,7 @@ def _original(frame: AnyRow) -> Recorded:
 
 
 def _still(root: Path, frame: AnyRow, encoding: str | None) -> str | None:
-    source = Path(frame.source_path)
+    source = root / frame.source_path
     if not source.is_file():
         return (
             f"its source {source} is gone; put that back, or delete any damaged picture here and "
@@ -108,9 +109,9 @@ def _video_frames(root: Path, wanted: Sequence[AnyRow], progress: Progress) -> l
     """Only these frames are decoded, and elsewhere: the sampler keeps a file that it finds."""
     from lapdata.video.sampling import SampleRequest, sample_videos
 
-    path, scratch = Path(wanted[0].path), root / _SCRATCH
+    path, scratch = root / wanted[0].path, root / _SCRATCH
     if not path.is_file():
-        return [f"its video is not at {path}" for _ in wanted]
+        return [f"its video is not at {path}; {TO_FIND_VIDEOS}" for _ in wanted]
     instants = tuple((frame.time_s, frame.time_s + _INSTANT_S) for frame in wanted)
     request = SampleRequest(path, scratch, wanted[0].video_id, 1, True, instants)
 

@@ -10,6 +10,7 @@ from PIL import Image
 from sqlalchemy import Connection, Integer, cast, func, select
 
 from lapdata.domain.errors import InputError, Problem, UsageError, did_you_mean
+from lapdata.domain.faults import TO_FIND_VIDEOS
 from lapdata.domain.patients import Placement
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.segments import Segment, clock, spans
@@ -75,7 +76,7 @@ def segments(
         raise UsageError("name the video whose segments to set")
     intake = Intake()
     with store.reading() as connection:
-        chosen = find_videos(connection, video)
+        chosen = find_videos(store.root, connection, video)
     if set_to is not None:
         _set(store, chosen[0], tuple(set_to), intake, progress)
     most = min(_THUMBNAILS_OF_EACH, max(_THUMBNAILS_IN_ALL // len(chosen), 4))
@@ -94,7 +95,7 @@ def segments(
     return SegmentsResult(described, page, intake.frames_added, intake.problems)
 
 
-def find_videos(connection: Connection, typed: str | None) -> Sequence[AnyRow]:
+def find_videos(root: Path, connection: Connection, typed: str | None) -> Sequence[AnyRow]:
     known = connection.execute(select(videos).order_by(videos.c.patient_id, videos.c.path)).all()
     if not known:
         raise UsageError("there is no video yet; run `lapdata ingest VIDEOS`")
@@ -102,8 +103,8 @@ def find_videos(connection: Connection, typed: str | None) -> Sequence[AnyRow]:
         return known
 
     def names(row: AnyRow) -> set[str]:
-        path = Path(row.path)
-        return {name.casefold() for name in (path.name, path.stem, row.path, row.id[:_ID_SHOWN])}
+        path = root / row.path
+        return {name.casefold() for name in (path.name, path.stem, str(path), row.id[:_ID_SHOWN])}
 
     asked = {typed.casefold(), str(Path(typed).resolve()).casefold()}
     fitting = [row for row in known if names(row) & asked]
@@ -119,17 +120,18 @@ def find_videos(connection: Connection, typed: str | None) -> Sequence[AnyRow]:
 def _set(
     store: Store, video: AnyRow, wanted: tuple[Segment, ...], intake: Intake, progress: Progress
 ) -> None:
+    path = store.root / video.path
     for start, end in spans(wanted):
         if not 0 <= start < end or start >= video.duration_s:
-            raise UsageError(f"no stretch of {video.path} starts at {start:g} s and ends after it")
+            raise UsageError(f"no stretch of {path} starts at {start:g} s and ends after it")
     fps, exact, _ = video.samplings[-1]
     if not is_sampled(video, fps, exact, wanted):
         batch = VideoBatch(store, intake, fps, exact)
-        file = SourceFile(
-            Path(video.path), Placement("", segments=wanted or ((0, None),), guessed=True)
-        )
+        file = SourceFile(path, Placement("", segments=wanted or ((0, None),), guessed=True))
         if batch.key_of(file) != video.id:
-            raise InputError(f"{video.path}: is gone or changed, and the new stretches need it")
+            raise InputError(
+                f"{path}: is gone or changed, and the new stretches need it; {TO_FIND_VIDEOS}"
+            )
         require_room(store.root, batch.plan([file], progress))
         batch.sample(progress)
     if not intake.problems:

@@ -10,10 +10,11 @@ from typing import Any
 
 from sqlalchemy import Connection, func, insert, select, update
 
-from lapdata.domain.errors import LapdataError, as_text
+from lapdata.domain.errors import LapdataError
 from lapdata.domain.patients import Placement, name_key
 from lapdata.formats.images import clean_image
 from lapdata.splits.likeness import look_of
+from lapdata.store.store import place_in
 from lapdata.store.tables import AnyRow, frames
 from lapdata.store.withdrawn import Withdrawn, withdrawal_of
 from lapdata.system.durable import sync_folder, write_whole
@@ -27,6 +28,7 @@ _SPARE_BYTES = 200 * 2**20
 class Still:
     """A picture that is stored, upright and without metadata. `image` is from the workspace."""
 
+    root: Path
     source: str
     source_path: str
     image: str
@@ -44,7 +46,7 @@ class Still:
         """Whether the frame came from another file, rather than from this one before a move."""
         if frame.source != self.source or frame.source_path is None:
             return True
-        return frame.source_path != self.source_path and Path(frame.source_path).exists()
+        return frame.source_path != self.source_path and (self.root / frame.source_path).exists()
 
 
 def require_room(root: Path, needed: int) -> None:
@@ -73,7 +75,8 @@ def store_still(
     height, width = clean.picture.shape[:2]
     small = miniature(clean.picture)
     flags, look = picture_flags(small), look_of(small)
-    return Still(name, as_text(source.absolute()), image, sha256, width, height, flags, look)
+    place = place_in(root, source.absolute())
+    return Still(root, name, place, image, sha256, width, height, flags, look)
 
 
 def sync_frames(root: Path, images: Iterable[str]) -> None:

@@ -22,10 +22,11 @@ from lapdata.store.recorded import Recorded, recorded_files
 from lapdata.store.reviews import among
 from lapdata.store.soundness import broken_references, damage_of, unguarded
 from lapdata.store.store import DATABASE_FILE, Store
-from lapdata.store.tables import frames, revisions, videos
+from lapdata.store.tables import frames, revisions
 from lapdata.store.withdrawn import Withdrawn
 from lapdata.system.parallel import in_processes, in_threads
 from lapdata.workflows.examples import mask_name
+from lapdata.workflows.moved_videos import follow_videos, moved_videos
 from lapdata.workflows.rebuilding import rebuild
 from lapdata.workflows.verify_patients import (
     leak_faults,
@@ -45,7 +46,8 @@ _ABANDONED_AFTER_S = 24 * 3600
 class VerifyResult:
     """`files` and `revisions` count what was checked. `faults` are those that remain.
 
-    `notes` and `moved_videos`, which are not where they were ingested, are no faults.
+    `notes` and `moved_videos`, which are not where they were last seen, are no faults.
+    `found_videos` are the new places of those that were looked for.
     """
 
     files: int = 0
@@ -54,14 +56,24 @@ class VerifyResult:
     repaired: list[Fault] = field(default_factory=list)
     leftovers_removed: int = 0
     moved_videos: list[str] = field(default_factory=list)
+    found_videos: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def verify(store: Store, *, repair: bool = False, progress: Progress = no_progress) -> VerifyResult:
-    """Check the workspace. Without `repair` it writes nothing there.
+def verify(
+    store: Store,
+    *,
+    repair: bool = False,
+    videos: Path | str | Sequence[Path | str] = (),
+    progress: Progress = no_progress,
+) -> VerifyResult:
+    """Check the workspace. By default it writes nothing there.
 
+    `videos` are folders in which it first looks for videos that have moved, by their content.
     `repair` makes files and triggers again, and never changes a row.
     """
+    folders = [Path(folder) for folder in ([videos] if isinstance(videos, Path | str) else videos)]
+    found, leaks = follow_videos(store, folders, progress) if folders else ([], [])
     unfinished = unfinished_withdrawals(store)
     if repair:
         # A withdrawal waits, so that no picture which it erases comes back.
@@ -70,7 +82,8 @@ def verify(store: Store, *, repair: bool = False, progress: Progress = no_progre
             result = replace(result, leftovers_removed=_remove_leftovers(store.root))
     else:
         result = _verify(store, False, progress)
-    return replace(result, faults=result.faults + unfinished)
+    notes = [*map(str, leaks), *result.notes]
+    return replace(result, faults=result.faults + unfinished, found_videos=found, notes=notes)
 
 
 def _verify(store: Store, repair: bool, progress: Progress) -> VerifyResult:
@@ -92,8 +105,7 @@ def _verify(store: Store, repair: bool, progress: Progress) -> VerifyResult:
         files = recorded_files(record)
         damaged = _damaged(store, files, progress)
         faults += [Fault(Check.FILES, file.name, cause) for file, cause in damaged.items()]
-        paths = record.scalars(select(videos.c.path).order_by("path"))
-        moved = [path for path in paths if not os.path.isfile(path)]  # noqa: PTH113 (never raises)
+        moved = [str(store.root / video.path) for video in moved_videos(store.root, record)]
         notes = list(leak_notes(record))
         result = VerifyResult(len(files), stored, faults, moved_videos=moved, notes=notes)
         if not repair:

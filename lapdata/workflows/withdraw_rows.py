@@ -115,7 +115,7 @@ class PatientRows:
             frame_count := self._count(frames),
             self._count(revisions) + self._count(readings),
             self._count(verdicts),
-            sorted(filter(None, scalars(paths.union(stills)))),
+            sorted(str(store.root / place) for place in scalars(paths.union(stills)) if place),
             {
                 release: folder and str(store.root / folder)
                 for release, folder in self._connection.execute(written.order_by("created_at"))

@@ -246,7 +246,7 @@ def test_repair_says_when_a_video_has_moved_or_changed(tmp_path, cli):
     (tmp_path / "film.mp4").rename(tmp_path / "moved/film.mp4")
     said = cli("verify", "--repair", "-w", workspace.root, status=1).out
     assert f"its video is not at {tmp_path / 'film.mp4'}" in said
-    assert "lapdata ingest NEW_FOLDER" in said
+    assert "lapdata verify --videos FOLDER" in said
 
     film(other := Workspace.init(tmp_path / "other"), "another", "." * 12, rate=4)
     (other.root.parent / "another.mp4").rename(tmp_path / "film.mp4")
@@ -254,8 +254,7 @@ def test_repair_says_when_a_video_has_moved_or_changed(tmp_path, cli):
     assert contents(workspace.root, "frames/**/*") == damaged
 
     (tmp_path / "film.mp4").unlink()
-    workspace.ingest(tmp_path / "moved", exact=True)
-    result = workspace.verify(repair=True)
+    result = workspace.verify(repair=True, videos=tmp_path / "moved")
     assert (result.faults, result.moved_videos) == ([], [])
     assert [workspace.root / fault.source for fault in result.repaired] == [picture]
 
