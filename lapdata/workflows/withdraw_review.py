@@ -1,10 +1,13 @@
 """Taking withdrawn patients' tasks and pictures out of Label Studio."""
 
+from contextlib import nullcontext
+
 from sqlalchemy import select
 
 from lapdata.integrations.label_studio.connection import Connection
 from lapdata.integrations.label_studio.erasure import erase_tasks
 from lapdata.integrations.label_studio.pictures import Uploads
+from lapdata.integrations.label_studio.server import attach
 from lapdata.store.store import Store
 from lapdata.store.tables import backups
 from lapdata.store.withdrawn import Withdrawn
@@ -15,7 +18,8 @@ _BATCH = 250
 
 
 def erase_from_own_server(store: Store, withdrawn: Withdrawn) -> None:
-    erase_tasks(server_state(store), withdrawn.named_in)
+    with attach(server_state(store)) or nullcontext():  # Refuses one on another machine.
+        erase_tasks(server_state(store), withdrawn.named_in)
 
 
 def erase_from_remote(store: Store, withdrawn: Withdrawn) -> None:

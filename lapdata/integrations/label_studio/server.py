@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import socket
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -104,7 +105,8 @@ def run_server(
             "token": answer["token"],
             "public_url": public_url(network, tls, answer["ports"][-1]),
         }
-        write_whole(state / _ACCESS, json.dumps(access).encode(), sync=False, mode=0o600)
+        told = json.dumps(access | {"machine": socket.gethostname()})
+        write_whole(state / _ACCESS, told.encode(), sync=False, mode=0o600)
         stack.callback((state / _ACCESS).unlink, missing_ok=True)
         connection = stack.enter_context(Connection(**access))
         progress("Starting Label Studio", 1, 1)
@@ -119,7 +121,11 @@ def attach(state: Path) -> Connection | None:
         with FileLock(state / _LOCK, timeout=0):
             return None  # left by a killed lapdata: the port may be somebody else's by now
     except Timeout:
-        return Connection(**json.loads((state / _ACCESS).read_bytes()))
+        access = json.loads((state / _ACCESS).read_bytes())
+    # On a network share. Only one machine at a time can use the server's write-ahead log.
+    if (machine := access.pop("machine")) != socket.gethostname():
+        raise LabelStudioError(f"Label Studio is running on {machine}; give this command there")
+    return Connection(**access)
 
 
 def _seed_database(database: Path, empty: Path) -> None:
