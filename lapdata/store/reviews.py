@@ -20,6 +20,9 @@ NOT_EXCLUDED = frames.c.patient_id.not_in(
     select(patients.c.id).where(patients.c.side == Side.EXCLUDED)
 )
 
+IS_UNLABELLED = func.likely(frames.c.state == State.UNLABELLED)
+"""Nearly all frames are. Unless it is told so, SQLite searches them before any shorter list."""
+
 SKIPPED = "skipped"
 
 NO_TEAM = "there is no team yet; start with `lapdata team add NAME --role annotator`"

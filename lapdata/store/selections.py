@@ -9,6 +9,7 @@ SELECTED = "selected"
 _IS_SELECTION = events.c.kind == SELECTED
 _OF_FRAME = _IS_SELECTION & (events.c.frame_id == frames.c.id)
 
+SELECTED_IDS = select(events.c.frame_id).where(_IS_SELECTION)
 IS_SELECTED = exists().where(_OF_FRAME)
 SELECTION_REASON = select(events.c.comment).where(_OF_FRAME).scalar_subquery()
 

@@ -156,9 +156,14 @@ frames = Table(
     Column("look", LargeBinary),  # `splits.likeness.look_of` its picture.
     Column("compared_as", Integer),  # Its patient, when it was compared with all others' frames.
     Index("ix_frames_uncompared", "patient_id", sqlite_where=text("compared_as IS NOT patient_id")),
-    Index(None, "patient_id", "sequence", "time_s", "source"),
+    Index("ix_frames_in_order", "patient_id", "sequence", "time_s", "source", "in_segment"),
     Index(None, "state", "held", "patient_id"),
     Index("ix_frames_annotated", "revision_id", sqlite_where=text("revision_id IS NOT NULL")),
+    Index(
+        "ix_frames_annotated_in_order",
+        *("patient_id", "sequence", "time_s", "source"),
+        sqlite_where=text("revision_id IS NOT NULL"),
+    ),
 )
 
 # Regions to black out, for one video or for one centre.
@@ -341,6 +346,7 @@ events = Table(
     _required("kind", Text),
     _required("comment", Text),
     _required("created_at", Text),
+    Index(None, "kind", "frame_id"),
 )
 
 # Derived data: what `qc check` suspects of a revision. A newer revision makes it stale.

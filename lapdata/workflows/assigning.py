@@ -8,10 +8,11 @@ from sqlalchemy import ColumnElement, Connection, exists, func, select
 
 from lapdata.domain.errors import Problem, ReviewError, UsageError
 from lapdata.domain.progress import Progress, no_progress
-from lapdata.domain.review import STATE_OF_TIER, Person, Purpose, State, Tier
+from lapdata.domain.review import STATE_OF_TIER, Person, Purpose, Tier
 from lapdata.store.findings import SUSPICION
 from lapdata.store.gate import IN_SEGMENT, NOT_HELD
 from lapdata.store.reviews import (
+    IS_UNLABELLED,
     NO_TEAM,
     NOT_EXCLUDED,
     TIME_ORDER,
@@ -20,7 +21,7 @@ from lapdata.store.reviews import (
     find_person,
     review_of,
 )
-from lapdata.store.selections import IS_SELECTED, any_selected
+from lapdata.store.selections import SELECTED_IDS, any_selected
 from lapdata.store.store import Store
 from lapdata.store.tables import assignments, frames, proposals
 from lapdata.workflows.desk import FOR_REVIEW, IS_OPEN, Desk, open_desk, queue_lengths
@@ -31,7 +32,7 @@ from lapdata.workflows.screening import Gate, require_admitted
 WORTH_ANNOTATING = (
     IN_SEGMENT & ~frames.c.flags.contains("blank") & ~frames.c.flags.contains("frozen")
 )
-IS_NEW = (frames.c.state == State.UNLABELLED) & frames.c.revision_id.is_(None) & WORTH_ANNOTATING
+IS_NEW = IS_UNLABELLED & frames.c.revision_id.is_(None) & WORTH_ANNOTATING
 MAY_GO_OUT = NOT_HELD & NOT_EXCLUDED
 CALIBRATION_FRAMES = 20
 _UNASSIGNED = ~exists().where(assignments.c.frame_id == frames.c.id, IS_OPEN)
@@ -106,8 +107,9 @@ def assign(
 def next_to_annotate(connection: Connection) -> ColumnElement[bool]:
     """The new frames that go out without being named: once any is selected, only those and
     the ones that `propagate` has carried shapes to."""
-    carried = exists().where(proposals.c.frame_id == frames.c.id, proposals.c.run_id.is_(None))
-    return IS_NEW & (IS_SELECTED | carried) if any_selected(connection) else IS_NEW
+    carried = select(proposals.c.frame_id).where(proposals.c.run_id.is_(None))
+    chosen = frames.c.id.in_(SELECTED_IDS.union_all(carried))
+    return IS_NEW & chosen if any_selected(connection) else IS_NEW
 
 
 class _Queues:
@@ -212,9 +214,8 @@ class _Queues:
         return iter(self.desk.connection.scalars(query.order_by(*TIME_ORDER)).all())
 
     def _waiting(self, person: Person, tier: Tier, kind: ColumnElement[bool]) -> Iterator[str]:
-        state = State.UNLABELLED if tier is Tier.ANNOTATOR else STATE_OF_TIER[tier]
         query = select(*frames.c["id", "state", "round", "revision_id", "review"]).where(
-            frames.c.state == state,
+            IS_UNLABELLED if tier is Tier.ANNOTATOR else frames.c.state == STATE_OF_TIER[tier],
             MAY_GO_OUT,
             kind,
             _UNASSIGNED,

@@ -2,13 +2,13 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, delete, exists, select, update
+from sqlalchemy import delete, exists, func, select, update
 from sqlalchemy.dialects.sqlite import insert
 
 from lapdata.domain.errors import naming
@@ -32,6 +32,8 @@ _POINTS = {Likeness.NONE: 0, Likeness.MOVED: 1, Likeness.NEIGHBOUR: 2, Likeness.
 _POINTS_FOR_STILLS, _POINTS_FOR_VIDEOS = 2, 3
 # Shared footage gives the most alike frames of all, so only those are compared closely.
 _TRIED_A_PAIR, _TRIED_A_PATIENT = 6, 18
+_FRAMES_A_TRANSACTION = 20_000
+"""Other commands wait for a transaction, and give up after two minutes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,16 +53,30 @@ def match_footage(store: Store, progress: Progress = no_progress) -> None:
     with store.reading() as connection:
         if not connection.scalar(select(exists().where(_IS_NEW))):
             return
-        progress(_ACTIVITY, 0, 1)
-        looks = _read_looks(connection)
+    progress(_ACTIVITY, 0, 1)
+    looks = _read_looks(store)
     matches = _matches(store, looks, progress)
-    with store.writing() as connection:
-        connection.execute(delete(split_settled))
-        for pair in matches:
-            connection.execute(insert(frame_matches).values(pair).on_conflict_do_nothing())
-        for patient, ids in looks.new.items():
-            theirs = (frames.c.patient_id == patient, among(frames.c.id, ids))
-            connection.execute(update(frames).where(*theirs), {"compared_as": patient})
+    for batch in _batches((patient, len(ids)) for patient, ids in looks.new.items()):
+        with store.writing() as connection:
+            connection.execute(delete(split_settled))
+            for pair in matches:
+                connection.execute(insert(frame_matches).values(pair).on_conflict_do_nothing())
+            for patient in batch:
+                theirs = (frames.c.patient_id == patient, among(frames.c.id, looks.new[patient]))
+                connection.execute(update(frames).where(*theirs), {"compared_as": patient})
+        matches = []
+
+
+def _batches(sizes: Iterable[Sequence[int]]) -> Iterator[list[int]]:
+    """Patients, each given with a number of frames, in as many as one transaction may take."""
+    batch, total = [], 0
+    for patient, size in sizes:
+        batch.append(patient)
+        if (total := total + size) >= _FRAMES_A_TRANSACTION:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
 
 
 def _matches(store: Store, looks: _Looks, progress: Progress) -> list[tuple[str, str]]:
@@ -93,17 +109,26 @@ def _matches(store: Store, looks: _Looks, progress: Progress) -> list[tuple[str,
     return matches
 
 
-def _read_looks(connection: Connection) -> _Looks:
+def _rows(store: Store) -> Iterator[AnyRow]:
     query = select(
         *frames.c["id", "patient_id", "look"],
         _IS_NEW,
         frames.c.video_id.is_not(None),
         IS_INFORMATIVE,
         frames.c.flags.contains("frozen"),
-    )
-    rows = connection.execute(query.order_by(*TIME_ORDER))
+    ).order_by(*TIME_ORDER)
+    with store.reading() as connection:
+        counted = select(frames.c.patient_id, func.count()).group_by(frames.c.patient_id)
+        sizes = connection.execute(counted).all()
+    for batch in _batches(sizes):
+        with store.reading() as connection:
+            rows = connection.execute(query.where(among(frames.c.patient_id, batch))).all()
+        yield from rows
+
+
+def _read_looks(store: Store) -> _Looks:
     ids, facts, joined, new = [], array("q"), bytearray(), defaultdict(list)
-    for row, following in pairwise(chain(rows, [None])):
+    for row, following in pairwise(chain(_rows(store), [None])):
         assert row is not None
         frame, patient, look, is_new, of_video, informative, frozen = tuple(row)
         if is_new:

@@ -118,7 +118,7 @@ def status(store: Store) -> Status:
             releases=count(releases),
             unfinished_withdrawals=count(withdrawals, withdrawals.c.finished_at.is_(None)),
         )
-        unfinished = frames.c.state.in_([state for state in State if state is not State.APPROVED])
+        unfinished = frames.c.state != State.APPROVED
         any_begun, any_new = (
             bool(connection.scalar(select(exists().where(kind, MAY_GO_OUT))))
             for kind in (unfinished & frames.c.revision_id.is_not(None), IS_NEW)

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, case, func, select, true
 
 from lapdata.domain.errors import InputError, Problem
 from lapdata.domain.progress import Progress, no_progress
-from lapdata.domain.review import State, Tier
+from lapdata.domain.review import Tier
 from lapdata.formats.text import read_text
 from lapdata.integrations.label_studio.accounts import Account, ensure_accounts, keep_only
 from lapdata.integrations.label_studio.connection import LabelStudioError
@@ -21,7 +21,7 @@ from lapdata.integrations.label_studio.pictures import MediaFolder, Pictures, Up
 from lapdata.integrations.label_studio.projects import picture_settings, queue_settings
 from lapdata.integrations.label_studio.screen import label_config
 from lapdata.store.gate import NOT_HELD, PASSES_GATE, PICTURE_NAME
-from lapdata.store.reviews import TIME_ORDER, among
+from lapdata.store.reviews import IS_UNLABELLED, TIME_ORDER, among
 from lapdata.store.settings import read_settings
 from lapdata.store.store import Store, now
 from lapdata.store.tables import AnyRow, assignments, frames, people, proposals
@@ -313,7 +313,7 @@ def _hand_on(store: Store) -> None:
     )
     orphans = select(frames.c.id).join_from(assignments, frames).join(people)
     orphans = orphans.where(~people.c.active, ~superseded.exists(), NOT_HELD)
-    orphans = orphans.where(frames.c.state == State.UNLABELLED, frames.c.revision_id.is_(None))
+    orphans = orphans.where(IS_UNLABELLED, frames.c.revision_id.is_(None))
     with store.reading() as database:
         frame_ids = database.scalars(orphans.order_by(*TIME_ORDER)).all()
     if frame_ids and any(Tier.ANNOTATOR in person.roles for person in team(store)):

@@ -220,9 +220,13 @@ def upgrade() -> None:
     )
     op.create_index("ix_frames_original_sha256", "frames", ["original_sha256"])
     op.create_index(
-        "ix_frames_patient_id_sequence_time_s_source",
+        "ix_frames_in_order", "frames", ["patient_id", "sequence", "time_s", "source", "in_segment"]
+    )
+    op.create_index(
+        "ix_frames_annotated_in_order",
         "frames",
         ["patient_id", "sequence", "time_s", "source"],
+        sqlite_where=sa.text("revision_id IS NOT NULL"),
     )
     op.create_index("ix_frames_state_held_patient_id", "frames", ["state", "held", "patient_id"])
     op.create_index(
@@ -284,6 +288,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_events"),
     )
     op.create_index("ix_events_frame_id", "events", ["frame_id"])
+    op.create_index("ix_events_kind_frame_id", "events", ["kind", "frame_id"])
 
     op.create_table(
         "frame_matches",
