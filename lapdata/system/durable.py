@@ -29,8 +29,21 @@ def write_whole(path: Path, content: bytes, *, sync: bool = True, mode: int = 0o
                 file.flush()
                 os.fsync(file.fileno())
         partial.replace(path)
-    except BaseException:
+    except BaseException as error:
         partial.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
+def writing_to(path: Path | str) -> Iterator[None]:
+    """A write or a sync that fails does not say of which file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename is None:
+            error.filename = str(path)
         raise
 
 
@@ -39,7 +52,8 @@ def sync_folder(folder: Path) -> None:
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            with writing_to(folder):
+                os.fsync(descriptor)
         finally:
             os.close(descriptor)
 
@@ -49,7 +63,7 @@ def sync_files(paths: Collection[Path | str]) -> None:
     if len(paths) > _MOST_SYNCED_SINGLY and hasattr(os, "sync"):
         return os.sync()
     for path in paths:
-        with Path(path).open("r+b") as file:
+        with writing_to(path), Path(path).open("r+b") as file:
             os.fsync(file.fileno())
     return None
 
@@ -85,11 +99,12 @@ def staged_folder(folder: Path, keep: Set[str] = frozenset()) -> Iterator[Path]:
     # The name is fixed, so that a rerun clears away what a killed run left. Callers that can run
     # side by side hold a lock.
     scratch = folder.with_name(f".{folder.name}.lapdata-partial")
-    shutil.rmtree(scratch, ignore_errors=True)
+    remove_tree(scratch)
     staging, old = scratch / "new", scratch / "old"
     staging.mkdir(parents=True)
     try:
-        yield staging
+        with writing_to(folder):
+            yield staging
         for inner, _, _ in os.walk(staging):
             sync_folder(Path(inner))
         moves = [(folder, old)] if folder.exists() else []
@@ -99,8 +114,20 @@ def staged_folder(folder: Path, keep: Set[str] = frozenset()) -> Iterator[Path]:
         _rename_all([*moves, (old if keep else staging, folder)])
         for changed in {folder.parent} | {(folder / name).parent for name in (*stale, *fresh)}:
             sync_folder(changed)
-    finally:
+    except BaseException:
         shutil.rmtree(scratch, ignore_errors=True)
+        raise
+    remove_tree(scratch)  # The old files may show what must no longer leave.
+
+
+def remove_tree(folder: Path) -> None:
+    """If it is there."""
+    if folder.exists():
+        try:
+            shutil.rmtree(folder)
+        except OSError as error:
+            error.filename = str(folder)  # It has only the last part of a file's path.
+            raise
 
 
 def _differences(folder: Path, staging: Path, keep: Set[str]) -> tuple[list[str], list[str]]:

@@ -16,6 +16,7 @@ from lapdata.store.gate import NOT_HELD, REGIONS
 from lapdata.store.reviews import among
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames
+from lapdata.store.unfinished import Unfinished
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.stills import sync_frames
@@ -36,6 +37,11 @@ _ENCODING = {
 
 def renew_copies(store: Store, frame_ids: Sequence[str], progress: Progress) -> None:
     """Bring the pictures of those that are not held into step with the regions now set."""
+    unfinished = Unfinished(store, "blackout")
+    if unfinished.read() is not None:
+        with store.lock("blackout"):
+            _remove_spare_copies(store)
+            unfinished.end()
     own = frames.c["id", "image", "original_image", "original_sha256"]
     stale = select(*own, REGIONS.label("regions")).where(NOT_HELD, frames.c.blackout != REGIONS)
     for start in range(0, len(frame_ids), _BATCH):
@@ -44,7 +50,9 @@ def renew_copies(store: Store, frame_ids: Sequence[str], progress: Progress) -> 
             with store.reading() as connection:
                 rows = connection.execute(stale.where(batch)).all()
             if rows:
+                unfinished.begin()
                 _renew(store, rows)
+                unfinished.end()
                 progress("Blacking out", min(start + _BATCH, len(frame_ids)), len(frame_ids))
 
 
@@ -56,6 +64,15 @@ def _renew(store: Store, rows: Sequence[AnyRow]) -> None:
     for row, change in zip(rows, changes, strict=True):
         if row.image not in (row.original_image, change["image"]):
             (store.root / row.image).unlink(missing_ok=True)
+
+
+def _remove_spare_copies(store: Store) -> None:
+    """What a renewal that was cut short left. An old copy may show a region that is new."""
+    with store.reading() as connection:
+        in_use = set(connection.scalars(select(frames.c.image).where(frames.c.blackout != "")))
+    for file in store.root.glob(f"{COPIES_FOLDER}/*/*"):
+        if file.relative_to(store.root).as_posix() not in in_use:
+            file.unlink()
 
 
 def blacked_out(original: Path, regions: str) -> bytes:

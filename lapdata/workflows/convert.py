@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from uuid import uuid4
+
+from filelock import FileLock, Timeout
 
 from lapdata.domain.errors import InputError, Problem, UsageError, as_text
 from lapdata.domain.label_map import LabelMap
@@ -23,6 +25,7 @@ from lapdata.formats.readers import (
     recognise,
 )
 from lapdata.geometry.rasterise import rasterise
+from lapdata.system.durable import remove_tree, writing_to
 from lapdata.system.parallel import in_processes, in_threads
 
 _CHUNK = 25
@@ -117,8 +120,8 @@ def convert(
     root = folder_of(source)
     out.mkdir(parents=True, exist_ok=True)
     # Masks get their names last, when every input that they must not replace is known.
-    with TemporaryDirectory(prefix=".converting-", dir=out) as staging:
-        job = _Job(format, labels, root, encoding, Path(staging))
+    with _staging(out) as staging:
+        job = _Job(format, labels, root, encoding, staging)
         items = list(_draw_all(job, sources, progress))
         drawn = [item for item in items if isinstance(item, _Drawn)]
         problems = [item for item in items if isinstance(item, Problem)]
@@ -137,6 +140,22 @@ def convert(
     partly = sum(item.partly_known for item in drawn)
     notes = tuple(note for item in drawn for note in item.notes)
     return ConvertResult(format, out, masks, nested, partly, notes, tuple(problems))
+
+
+@contextmanager
+def _staging(out: Path) -> Iterator[Path]:
+    """A folder of its own. One whose lock nobody holds is a killed command's, and goes."""
+    folder = out / f".converting-{uuid4().hex[:8]}"
+    try:
+        with FileLock(f"{folder}.lock"), writing_to(out):
+            folder.mkdir()
+            yield folder
+    finally:
+        for lock in out.glob(".converting-*.lock"):
+            with suppress(Timeout):
+                with FileLock(lock, timeout=0):
+                    remove_tree(lock.with_suffix(""))
+                lock.unlink(missing_ok=True)
 
 
 def _draw_all(job: _Job, sources: list[Path], progress: Progress) -> Iterator[_Drawn | Problem]:

@@ -1,6 +1,8 @@
 """Writing a release to a folder, whole or not at all, with the least work that will do."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from hashlib import sha256
 from itertools import count
@@ -9,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select, update
 
-from lapdata.domain.errors import LapdataError
+from lapdata.domain.errors import LapdataError, UsageError
 from lapdata.domain.progress import Progress
 from lapdata.domain.releases import Member, Rendering
 from lapdata.store.gate import PASSES_GATE
@@ -17,9 +19,15 @@ from lapdata.store.releases import record_release
 from lapdata.store.reviews import among
 from lapdata.store.store import Store, place_in
 from lapdata.store.tables import frames, releases
+from lapdata.store.unfinished import Unfinished
 from lapdata.system.durable import staged_folder, sync_files
 from lapdata.workflows.export_copies import copy_from_latest, unchanged
-from lapdata.workflows.export_folder import OldExport, list_folder, require_untouched
+from lapdata.workflows.export_folder import (
+    OldExport,
+    list_folder,
+    replaceable_export,
+    require_untouched,
+)
 from lapdata.workflows.export_frames import Staging, render_frames
 from lapdata.workflows.export_layout import Layout, side_folder
 from lapdata.workflows.export_lists import list_files
@@ -40,6 +48,11 @@ Sealer = Callable[[Mapping[int, Rendering], Mapping[str, str]], Seal]
 
 
 def free_folder(store: Store) -> Path:
+    """The next `exports/N`, or that of an export which was cut short and is still untouched."""
+    if re.fullmatch(r"exports/\d+", begun := Unfinished(store, "export").read() or ""):
+        with suppress(UsageError):
+            replaceable_export(store, store.root / begun)
+            return store.root / begun
     return next(f for n in count(1) if not (f := store.root / "exports" / str(n)).exists())
 
 
@@ -59,6 +72,7 @@ def write_release(
         renderings = {r: one for r, one in same if old.listing.names.issuperset(one.files)}
     keep = {name for rendering in renderings.values() for name in rendering.files}
     place = place_in(store.root, folder.resolve())
+    unfinished = Unfinished(store, "export")
     with staged_folder(folder, keep) as path:
         staging = Staging(path)
         if not keep:
@@ -79,6 +93,7 @@ def write_release(
         sync_files(staging.written)
         finished_ns = Path(staging.written[-1]).stat().st_mtime_ns
         record: dict[str, Any] = {**asdict(seal), "options": layout.options, "checksums": checksums}
+        unfinished.begin(place)
         # Recorded first: a release that is out must be known when a leak turns up.
         with store.writing() as connection:
             require_may_leave(connection, members)
@@ -90,6 +105,7 @@ def write_release(
     written = {"folder": place, "stamp": stamp}
     with store.writing() as connection:
         connection.execute(update(releases).where(releases.c.id == seal.id), written)
+    unfinished.end()
     return seal.id
 
 

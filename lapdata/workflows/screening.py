@@ -95,7 +95,7 @@ class Gate:
     def admit_where(self, *conditions: ColumnElement[bool]) -> None:
         if waiting := self._ids(*conditions, NOT_HELD, ~PASSES_GATE):
             self.screen(self._ids(among(frames.c.id, waiting), ~IS_CLEARED))
-            renew_copies(self._store, waiting, self._progress)
+        renew_copies(self._store, waiting, self._progress)
 
     def admitting(self, attempt: Callable[[], Result]) -> Result:
         """Repeat an attempt, which chooses frames that are not held and gives them to

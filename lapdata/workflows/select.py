@@ -12,6 +12,7 @@ from sqlalchemy import func, insert, select, update
 from lapdata.domain.errors import SplitError, UsageError, WeightsError, naming
 from lapdata.domain.patients import Side
 from lapdata.domain.progress import Progress, no_progress
+from lapdata.domain.review import State
 from lapdata.formats.images import read_picture
 from lapdata.selection.spacing import evenly_by_patient
 from lapdata.selection.strategies import DEFAULT_POOL, Choice, Strategy, choose
@@ -20,6 +21,7 @@ from lapdata.store.reviews import NOT_EXCLUDED, among
 from lapdata.store.selections import IS_SELECTED, SELECTED
 from lapdata.store.store import Store, now
 from lapdata.store.tables import AnyRow, events, frames
+from lapdata.store.unfinished import Unfinished
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.executors import open_executor
@@ -75,7 +77,6 @@ def select_frames(
     guide = _guiding_run(store, plan, run)
     with suppress(SplitError):  # With too few patients for a split, all count as training ones.
         fix_split(store)
-    chosen: list[FrameInfo] = []
 
     def choose_some(wanted: int) -> tuple[dict[str, str], list[str]]:
         """Each pick's reason, and the picks that a network made."""
@@ -102,23 +103,43 @@ def select_frames(
         open_executor(ray, workspace=store.root, networks=True, device=device) as executor,
     ):
         gate = Gate(store, progress, device, executor)
-        selected: set[str] = set()
+        unfinished = Unfinished(store, "select")
+        selected = _picks_so_far(store, unfinished, count)
+        chosen = _passing(store, selected)
         while len(chosen) < count:
             reasons, by_network = choose_some(count - len(chosen))
             gate.admit(reasons)
             _record(store, reasons, by_network)
             selected |= reasons.keys()
             # A pick that the screen holds is replaced, and so is an earlier one in its margin.
-            with store.reading() as connection:
-                passing = among(frames.c.id, selected), IS_SELECTED, PASSES_GATE
-                chosen = describe_frames(store, connection, *passing)
+            chosen = _passing(store, selected)
             if reasons.keys() <= {frame.id for frame in chosen}:
                 break
         sheet = _write_sheet(store, chosen) if chosen else None
+        unfinished.end()
     with store.reading() as connection:
         free = select(func.count()).where(IS_FREE, NOT_EXCLUDED)
         left = connection.scalar(free) or 0
     return SelectResult(chosen, plan, guide.name if guide else None, left, sheet)
+
+
+def _picks_so_far(store: Store, unfinished: Unfinished, count: int) -> set[str]:
+    """Of a selection of this size that was cut short, those that nobody has been handed."""
+    size, _, before = (unfinished.read() or "").partition(" after event ")
+    with store.reading() as connection:
+        latest = connection.scalar(select(func.max(events.c.id))) or 0
+        if size == str(count):
+            picks = select(frames.c.id).join_from(events, frames)
+            since = events.c.id > int(before), events.c.kind == SELECTED
+            return set(connection.scalars(picks.where(*since, frames.c.state == State.UNLABELLED)))
+    unfinished.begin(f"{count} after event {latest}")
+    return set()
+
+
+def _passing(store: Store, picks: set[str]) -> list[FrameInfo]:
+    with store.reading() as connection:
+        passing = among(frames.c.id, picks), IS_SELECTED, PASSES_GATE
+        return describe_frames(store, connection, *passing)
 
 
 def _guiding_run(store: Store, strategy: Strategy, name: str | None) -> Run | None:
