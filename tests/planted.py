@@ -40,7 +40,7 @@ def write_tagged_video(path, key="video"):
     with av.open(str(path), "w") as container:
         container.metadata.update(title=f"{NAME} as title", comment=f"{NAME} as comment")
         stream = container.add_stream("libx264", 1, {"crf": "15"})
-        stream.width, stream.height = SIZE
+        stream.codec_context.width, stream.codec_context.height = SIZE
         stream.metadata["handler_name"] = f"{NAME} as handler"
         for second in range(SECONDS):
             picture = av.VideoFrame.from_ndarray(drawn_still(f"{key}{second}")[0], "rgb24")

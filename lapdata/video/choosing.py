@@ -1,15 +1,12 @@
 """Which frames of a video are sampled."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lapdata.domain.errors import InputError
-
-Segment = tuple[float, float | None]
-"""Seconds from the video's first frame. The end is not included; None is the video's end."""
+from lapdata.domain.segments import Segment, spans
 
 _SAME_TIME_S = 1e-7
 
@@ -23,10 +20,14 @@ def choose_frames(
     """Places in the ascending `times`: at most one for each multiple of the sampling period.
 
     With `costs` that is the cheapest frame within a quarter period, without them the nearest.
+    A segment does not include its end.
     """
     end_of_video = times[-1] + (np.median(np.diff(times)) if len(times) > 1 else 1 / fps)
+    if late := [start for start, _ in segments if start >= end_of_video]:
+        raise InputError(f"ends at {end_of_video:.1f} s, before the segment from {min(late):g} s")
     chosen: set[int] = set()
-    for start, end in _merged(segments or [(0, None)], end_of_video):
+    for start, stated_end in spans(segments):
+        end = min(stated_end, end_of_video)
         low, high = np.searchsorted(times, [start - _SAME_TIME_S, end - _SAME_TIME_S]).tolist()
         inside = times[low:high]
         # Only moments next to a frame can get one, which bounds the work at any rate.
@@ -39,19 +40,6 @@ def choose_frames(
             places = [len(inside) // 2]
         chosen.update(low + place for place in places)
     return sorted(chosen)
-
-
-def _merged(segments: Sequence[Segment], end_of_video: float) -> list[tuple[float, float]]:
-    merged: list[tuple[float, float]] = []
-    for start, end in sorted(segments, key=lambda segment: segment[0]):
-        if start >= end_of_video:
-            raise InputError(f"ends at {end_of_video:.1f} s, before the segment from {start:g} s")
-        stop = min(end_of_video, math.inf if end is None else end)
-        if merged and start <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(stop, merged[-1][1]))
-        else:
-            merged.append((start, stop))
-    return merged
 
 
 def _frames_at(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import av
 from av.container import InputContainer
@@ -11,7 +11,7 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 
 from lapdata.domain.errors import InputError
-from lapdata.domain.limits import MAX_PIXELS
+from lapdata.domain.limits import MAX_PIXELS, MAX_SIDE
 
 UNKNOWN_FRAME_COUNT = 2**30
 """And above: what a recorder leaves in a header that it cannot go back to."""
@@ -25,19 +25,13 @@ _MATROSKA_MAGIC, _MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 _ASF_MAGIC = bytes.fromhex("3026b2758e66cf11")
 _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _TS_SYNC = 0x47
-# PyAV 18, the last for Python 3.11, refuses a file whose tags are not UTF-8 unless told otherwise.
-_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 
 
 @contextmanager
 def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
     """The file and its main video stream. FFmpeg's errors inside become InputErrors."""
     try:
-        container = av.open(
-            str(path.absolute()),
-            container_options={"format_whitelist": _DEMUXERS},
-            **_LENIENT_TAGS,
-        )
+        container = av.open(str(path.absolute()), container_options={"format_whitelist": _DEMUXERS})
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}") from error
     except av.FFmpegError as error:
@@ -64,9 +58,12 @@ def _main_stream(container: InputContainer) -> VideoStream:
     readable = [stream for stream in streams if stream.codec_context is not None]
     if not readable:
         raise InputError("uses a video codec that FFmpeg cannot decode")
-    stream = max(readable, key=lambda stream: stream.width * stream.height)
-    if stream.width * stream.height > MAX_PIXELS:
-        raise InputError(f"is {stream.width}×{stream.height}: the limit is 8192×8192 pixels")
+    stream = max(
+        readable, key=lambda stream: stream.codec_context.width * stream.codec_context.height
+    )
+    width, height = stream.codec_context.width, stream.codec_context.height
+    if width * height > MAX_PIXELS:
+        raise InputError(f"is {width}×{height}: the limit is {MAX_SIDE}×{MAX_SIDE} pixels")
     return stream
 
 

@@ -31,7 +31,7 @@ from lapdata.video.planes import Planes
 _DECODER_THREADS = 4  # Each holds frames of its own.
 
 
-class Run(NamedTuple):
+class Stretch(NamedTuple):
     """Frames that go through the decoder in one piece: from a keyframe to `last`, inclusive."""
 
     first: int
@@ -52,7 +52,7 @@ class Chunk:
     path: Path
     entry: Entry | None
     """None is the start of the file."""
-    runs: tuple[Run, ...]
+    stretches: tuple[Stretch, ...]
     wanted: dict[int, float]
     """Seconds by frame number."""
     counted_from: int | None
@@ -81,13 +81,13 @@ def decode_chunk(chunk: Chunk, *, shortcuts: bool) -> Iterator[tuple[int, Planes
         renderer = Renderer(chunk.display, codec.name)
         at = chunk.entry.number if chunk.entry else 0
         frames = enumerate(_read_from(chunk, container, stream), start=at)
-        for run in chunk.runs if shortcuts else [Run(at, chunk.runs[-1].last)]:
-            stretch = islice(frames, run.first - at, run.last + 1 - at)
-            at = run.last + 1
+        for stretch in chunk.stretches if shortcuts else [Stretch(at, chunk.stretches[-1].last)]:
+            numbered = islice(frames, stretch.first - at, stretch.last + 1 - at)
+            at = stretch.last + 1
             if chunk.counted_from is None:
-                decoded = _decode(stream, stretch, chunk.wanted if shortcuts else None)
+                decoded = _decode(stream, numbered, chunk.wanted if shortcuts else None)
             else:
-                decoded = _decode_counting(stream, stretch, chunk.counted_from, strict=shortcuts)
+                decoded = _decode_counting(stream, numbered, chunk.counted_from, strict=shortcuts)
             try:
                 for number, frame in decoded:
                     if frame.is_corrupt:
@@ -114,7 +114,7 @@ def _last_frame(chunk: Chunk, filler: bytes) -> bytes | None:
         frames = enumerate(
             _read_from(chunk, container, stream), chunk.entry.number if chunk.entry else 0
         )
-        stretch = (
+        numbered = (
             (
                 number,
                 cast(CodedFrame, [av.Packet(bytes(coded[0]) + filler * 64)])
@@ -122,10 +122,10 @@ def _last_frame(chunk: Chunk, filler: bytes) -> bytes | None:
                 else coded,
             )
             for number, coded in frames
-            if number >= chunk.runs[-1].first
+            if number >= chunk.stretches[-1].first
         )
         with suppress(av.FFmpegError):
-            for number, frame in _decode(stream, stretch, {last: 0}):
+            for number, frame in _decode(stream, numbered, {last: 0}):
                 if number == last:
                     return Renderer(chunk.display, "").planes(frame).y.tobytes()
     return None
@@ -142,7 +142,7 @@ def _read_from(
     entry = chunk.entry
     from_start = coded_frames(stream, from_first_key(video_packets(container, stream)))
     opening = list(islice(from_start, 1))
-    if chunk.runs[0].first > 0:
+    if chunk.stretches[0].first > 0:
         # Only the first frame names the encoder, whose known faults the decoder then allows for.
         list(_decode(stream, enumerate(opening), None))
     if entry is None:
@@ -165,11 +165,11 @@ def _read_from(
 
 
 def _decode(
-    stream: VideoStream, stretch: Iterator[tuple[int, CodedFrame]], wanted: dict[int, float] | None
+    stream: VideoStream, numbered: Iterator[tuple[int, CodedFrame]], wanted: dict[int, float] | None
 ) -> Iterator[tuple[int, VideoFrame]]:
     """Frames as they are shown. With `wanted`, others are skipped unless some frame needs them."""
     codec = stream.codec_context
-    for number, coded in stretch:
+    for number, coded in numbered:
         codec.skip_frame = "DEFAULT" if wanted is None or number in wanted else "NONREF"
         yield from ((frame.pts or 0, frame) for frame in decode_numbered(stream, coded, number))
     yield from ((frame.pts or 0, frame) for frame in codec.decode(None))
@@ -177,15 +177,15 @@ def _decode(
 
 
 def _decode_counting(
-    stream: VideoStream, stretch: Iterator[tuple[int, CodedFrame]], first_shown: int, strict: bool
+    stream: VideoStream, numbered: Iterator[tuple[int, CodedFrame]], first_shown: int, strict: bool
 ) -> Iterator[tuple[int, VideoFrame]]:
-    """Number frames by their order of output. An open group loses some at the start of a run."""
+    """Number frames by their order of output. An open group loses some at a stretch's start."""
     keys: list[int] = []
     expected = 0
 
     def noting() -> Iterator[tuple[int, CodedFrame]]:
         nonlocal expected
-        for number, coded in stretch:
+        for number, coded in numbered:
             expected += not coded[0].is_discard
             if (coded[0].is_keyframe and coded[0].size > REPEAT_BYTES) or not keys:
                 keys.append(number)

@@ -6,6 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
+from simplejpeg import decode_jpeg
+
 from lapdata.system.durable import sync_folder, write_whole
 from lapdata.video.planes import Planes
 
@@ -26,8 +28,9 @@ class FrameFiles:
     def add(self, frame_id: str, planes: Planes) -> str:
         """Returns the file's SHA-256."""
         path = self._folder / f"{frame_id}.jpg"
-        if path.exists():  # A row may hold its checksum, which another encoder would not match.
-            return hashlib.sha256(path.read_bytes()).hexdigest()
+        # A row may hold its checksum, which another encoder would not match.
+        if path.exists() and _is_whole(found := path.read_bytes()):
+            return hashlib.sha256(found).hexdigest()
         jpeg = planes.jpeg()
         self._wait()
         self._partials[path] = path.with_name(f".{secrets.token_hex(6)}.partial")
@@ -50,3 +53,11 @@ class FrameFiles:
     def _wait(self) -> None:
         if self._writing is not None:
             self._writing.result()
+
+
+def _is_whole(jpeg: bytes) -> bool:
+    try:
+        decode_jpeg(jpeg, "GRAY", strict=True)
+    except ValueError:
+        return False
+    return True

@@ -69,6 +69,16 @@ class FrameIndex:
     display: Display
     pixels: int
 
+    @property
+    def times(self) -> NDArray[np.float64]:
+        return np.multiply(self.ticks, float(self.time_base))
+
+    @property
+    def in_time_order(self) -> NDArray[np.intp]:
+        """The numbers of the frames that are shown, one for each moment."""
+        shown = np.flatnonzero(self.shown)
+        return shown[np.unique(self.ticks[shown], return_index=True)[1]]
+
 
 def index_frames(path: Path) -> FrameIndex:
     """Read the whole file once, keeping a few numbers for each frame. Raises if it is not whole."""

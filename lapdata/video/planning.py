@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from lapdata.video.choosing import Segment, choose_frames
-from lapdata.video.decoding import Chunk, Entry, Run
+from lapdata.domain.segments import Segment
+from lapdata.video.choosing import choose_frames
+from lapdata.video.decoding import Chunk, Entry, Stretch
 from lapdata.video.index import FrameIndex, index_frames
 
 # Costs are in decodes of one frame. The bounds of a chunk are for 1080p frames.
@@ -40,9 +41,7 @@ def plan_video(
 ) -> list[Task]:
     """Tasks in time order. Which frames they sample does not depend on `workers`."""
     index = index_frames(path)
-    times = np.multiply(index.ticks, float(index.time_base))
-    shown = np.flatnonzero(index.shown)
-    by_time = shown[np.unique(index.ticks[shown], return_index=True)[1]]
+    times, by_time, shown = index.times, index.in_time_order, np.flatnonzero(index.shown)
     starts = _starts(index)
     costs = _costs(index, starts)
     chosen = choose_frames(times[by_time], None if exact else costs[by_time], fps, segments)
@@ -54,22 +53,24 @@ def plan_video(
     for number in sorted(samples | {first, last, int(shown[-1])}):
         groups.setdefault(int(starts[number]), []).append(number)
     margin = index.reorder_depth if index.counted else 0
-    runs = [Run(key, min(groups[key][-1] + margin, len(times) - 1)) for key in sorted(groups)]
-    work = [costs[groups[key][-1]] + _SAMPLE_COST * len(groups[key]) for key, _ in runs]
+    stretches = [
+        Stretch(key, min(groups[key][-1] + margin, len(times) - 1)) for key in sorted(groups)
+    ]
+    work = [costs[groups[key][-1]] + _SAMPLE_COST * len(groups[key]) for key, _ in stretches]
     total = sum(work)
 
     entries = _entry_keys(index)
     first_shown = int(shown[0])
     tasks = []
-    for part in _parts(runs, work, index.pixels, workers):
-        wanted = [number for run in runs[part] for number in groups[run.first]]
+    for part in _parts(stretches, work, index.pixels, workers):
+        wanted = [number for stretch in stretches[part] for number in groups[stretch.first]]
         # One group of pictures cannot be shared out, except among the decoder's threads.
         longest = max(work[part])
         threaded = longest > max(total / workers, _SMALLEST_CHUNK * _CHUNK_PIXELS / index.pixels)
         chunk = Chunk(
             path=path,
-            entry=_entry(index, entries, runs[part.start].first),
-            runs=_joined(runs[part]),
+            entry=_entry(index, entries, stretches[part.start].first),
+            stretches=_joined(stretches[part]),
             wanted={number: float(times[number]) for number in wanted},
             counted_from=first_shown if index.counted else None,
             doubtful_end=index.open_ended and len(times) - 1 in wanted,
@@ -96,26 +97,28 @@ def _costs(index: FrameIndex, starts: NDArray[np.intp]) -> NDArray[np.float64]:
     return np.asarray(before - before[starts] + 1).round(3)
 
 
-def _parts(runs: list[Run], work: list[float], pixels: int, workers: int) -> Iterator[slice]:
+def _parts(
+    stretches: list[Stretch], work: list[float], pixels: int, workers: int
+) -> Iterator[slice]:
     """Large chunks first, as each opens the file anew; small ones last, so all end together."""
     scale = _CHUNK_PIXELS / pixels
     left, begin, taken = sum(work), 0, 0.0
-    for end, run in enumerate(runs, start=1):
+    for end, stretch in enumerate(stretches, start=1):
         taken += work[end - 1]
         fair = left / (_CHUNKS_PER_WORKER * workers)
         full = taken >= min(max(fair, _SMALLEST_CHUNK * scale), _LARGEST_CHUNK * scale)
-        if full or end == len(runs) or runs[end].first - run.last > _LONGEST_GAP:
+        if full or end == len(stretches) or stretches[end].first - stretch.last > _LONGEST_GAP:
             yield slice(begin, end)
             left, begin, taken = left - taken, end, 0.0
 
 
-def _joined(runs: list[Run]) -> tuple[Run, ...]:
-    joined = runs[:1]
-    for run in runs[1:]:
-        if run.first <= joined[-1].last:
-            joined[-1] = Run(joined[-1].first, max(run.last, joined[-1].last))
+def _joined(stretches: list[Stretch]) -> tuple[Stretch, ...]:
+    joined = stretches[:1]
+    for stretch in stretches[1:]:
+        if stretch.first <= joined[-1].last:
+            joined[-1] = Stretch(joined[-1].first, max(stretch.last, joined[-1].last))
         else:
-            joined.append(run)
+            joined.append(stretch)
     return tuple(joined)
 
 

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import cast
 
 import cv2
-import numpy as np
 
 from lapdata.domain.arrays import Picture
 from lapdata.domain.errors import InputError, naming
 from lapdata.system.parallel import core_count
-from lapdata.video.decoding import Chunk, Run, decode_chunk
+from lapdata.video.decoding import Chunk, Stretch, decode_chunk
 from lapdata.video.index import index_frames
 from lapdata.video.planes import Planes
 from lapdata.video.probe import probe_video
@@ -30,17 +29,16 @@ class Footage:
     def __init__(self, path: Path) -> None:
         with naming(path):
             info, index = probe_video(path), index_frames(path)
-        shown = np.flatnonzero(index.shown)
-        by_time = shown[np.unique(index.ticks[shown], return_index=True)[1]]
-        self.times: list[float] = (index.ticks[by_time] * float(index.time_base)).tolist()
+        by_time = index.in_time_order
+        self.times: list[float] = index.times[by_time].tolist()
         self.size, self.frame_rate = (info.width, info.height), info.frame_rate
         last = len(index.ticks) - 1
         self._chunk = Chunk(
             path=path,
             entry=None,
-            runs=(Run(0, last),),
+            stretches=(Stretch(0, last),),
             wanted=dict(zip(by_time.tolist(), self.times, strict=True)),
-            counted_from=int(shown[0]) if index.counted else None,
+            counted_from=int(index.shown.argmax()) if index.counted else None,
             doubtful_end=index.open_ended and last in by_time,
             display=index.display,
             pixels=index.pixels,

@@ -15,10 +15,10 @@ import cv2
 from lapdata.domain.arrays import Picture
 from lapdata.domain.errors import InputError, Problem
 from lapdata.domain.progress import Progress
+from lapdata.domain.segments import Segment, spans
 from lapdata.splits.likeness import look_of
 from lapdata.system.executor import LOCAL, Executor
 from lapdata.system.parallel import core_count, in_processes, in_threads
-from lapdata.video.choosing import Segment
 from lapdata.video.decoding import decode_chunk
 from lapdata.video.files import FrameFiles
 from lapdata.video.planning import Task, plan_video
@@ -43,7 +43,7 @@ _FREED_BLOCK = 30 * 2**20
 class SampleRequest:
     path: Path
     folder: Path
-    """Where the frames go, as `<frame id>.jpg`. A file that is already there is kept."""
+    """Where the frames go, as `<frame id>.jpg`. A whole file that is already there is kept."""
     key: str
     """The video's content hash."""
     fps: float
@@ -129,11 +129,8 @@ def sample_videos(
 
 def estimate_bytes(info: VideoInfo, request: SampleRequest) -> int:
     """The disk space that the request's JPEGs need, on the safe side."""
-    spans = [
-        max(0, min(info.duration_s, math.inf if end is None else end) - start)
-        for start, end in request.segments or [(0, None)]
-    ]
-    frames = min(sum(spans), info.duration_s) * min(request.fps, info.frame_rate) + len(spans)
+    lengths = [max(0, min(end, info.duration_s) - start) for start, end in spans(request.segments)]
+    frames = sum(lengths) * min(request.fps, info.frame_rate) + len(lengths)
     return math.ceil(frames * (info.width * info.height * _JPEG_BYTES_PER_PIXEL + _DISK_BLOCK))
 
 

@@ -67,8 +67,9 @@ def make_video(
     pictures = pictures or [numbered_picture(number) for number in range(len(ticks))]
     with av.open(str(path), "w", container_options=options or {}) as container:
         stream = container.add_stream(codec[0], RATE, dict(codec[1]))
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt, stream.thread_count = pix_fmt, 1
+        coder = stream.codec_context
+        coder.height, coder.width = pictures[0].shape[:2]
+        coder.pix_fmt, coder.thread_count = pix_fmt, 1
         if prepare:
             prepare(stream)
         for tick, picture in zip(ticks, pictures, strict=True):

@@ -47,10 +47,33 @@ def test_snapping_prefers_keyframes(video, tmp_path):
 
 def test_a_frame_keeps_its_id_and_its_file_at_another_rate(video, tmp_path):
     sparse = sample(video, tmp_path, exact=True).frames
-    (tmp_path / f"{sparse[1].id}.jpg").write_bytes(b"from another encoder")
+    by_another_encoder = tmp_path / f"{sparse[1].id}.jpg"
+    Image.fromarray(read_frame(tmp_path, sparse[1])).save(by_another_encoder)
     dense = sample(video, tmp_path, fps=5, exact=True).frames
     assert [frame.id for frame in dense[::5]] == [frame.id for frame in sparse]
-    assert dense[5].sha256 == hashlib.sha256(b"from another encoder").hexdigest()
+    assert dense[5].sha256 == hashlib.sha256(by_another_encoder.read_bytes()).hexdigest()
+    assert dense[5].sha256 != sparse[1].sha256
+
+
+def test_a_damaged_file_is_made_again(video, tmp_path):
+    first = sample(video, tmp_path)
+    whole = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    empty, cut, zeroed, _ = whole
+    empty.write_bytes(b"")
+    cut.write_bytes(whole[cut][:-100])
+    zeroed.write_bytes(whole[zeroed][:-300] + bytes(300))
+    assert sample(video, tmp_path) == first
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == whole
+
+
+def test_tags_in_a_code_page_do_no_harm(tmp_path):
+    path = make_video(
+        tmp_path / "a.mkv", prepare=lambda stream: stream.metadata.update(by="Mxller")
+    )
+    assert b"Mxller" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Mxller", "Müller".encode("cp1252")))
+    assert probe_video(path).width == 160
+    assert len(sample(path, tmp_path).frames) == 4
 
 
 def test_fingerprints_are_of_the_whole_video_whatever_the_segments(video, tmp_path):

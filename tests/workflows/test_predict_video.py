@@ -99,7 +99,8 @@ def test_a_turned_video_of_odd_size_plays_upright_in_420(workspace, tmp_path):
     assert read_mask(result.masks / "000002.png").shape == (97, 161)
     with av.open(str(result.overlay)) as container:
         [stream] = container.streams
-        assert (stream.width, stream.height, stream.pix_fmt) == (162, 98, "yuv420p")
+        codec = stream.codec_context
+        assert (codec.width, codec.height, codec.pix_fmt) == (162, 98, "yuv420p")
         assert [frame.rotation for frame in container.decode(stream)] == [0] * 3
 
 
