@@ -33,10 +33,10 @@ def outline_polygons(region: Region) -> list[Polygon] | None:
     return polygons if holds(polygons, region) else None
 
 
-def simplify(points: Polygon | np.ndarray) -> Polygon:
-    """At most MAX_VERTICES of the ring's own vertices, as close to it as that allows."""
+def simplify(points: Polygon | np.ndarray, most: int = MAX_VERTICES) -> Polygon:
+    """Up to `most` of the ring's own vertices, as close to it as that allows."""
     ring, tolerance = np.asarray(points, np.float32), _FIRST_TOLERANCE
-    while len(kept := cv2.approxPolyDP(ring, tolerance, closed=True)) > MAX_VERTICES:
+    while len(kept := cv2.approxPolyDP(ring, tolerance, closed=True)) > most:
         tolerance *= _TOLERANCE_GROWTH
     return tuple((x, y) for x, y in kept.reshape(-1, 2).tolist())
 

@@ -1,6 +1,6 @@
 """A model's mask as polygons that a surgeon can correct."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
@@ -8,20 +8,22 @@ import numpy as np
 from lapdata.domain.arrays import Mask
 from lapdata.domain.classes import BACKGROUND
 from lapdata.domain.shapes import Shape
-from lapdata.geometry.outlines import MIN_IOU
+from lapdata.geometry.outlines import MAX_VERTICES, MIN_IOU, simplify
 from lapdata.geometry.rasterise import class_areas, rasterise
 from lapdata.metrics.overlap import Counts, confusion_matrix
 
 _SPECKS_SHARE_OF_CLASS = 0.015
 _SPECK_SHARE_OF_FRAME = 1e-4
 _PART_ERRORS = (0.025, 0.012, 0.005)  # shares of a part's pixels
+_VERTICES = (MAX_VERTICES, 2 * MAX_VERTICES)  # of one polygon: the limits that are tried
 _TOLERANCES = (8, 5.6, 4, 2.8, 2, 1.4, 1, 0.7)  # pixels
 
 
 def proposal_shapes(mask: Mask) -> tuple[Shape, ...]:
     """Polygons with no specks, and as few vertices as keep each class's IoU at `MIN_IOU`.
 
-    A hole is a later polygon of background.
+    A hole is a later polygon of background. No polygon has over 100 vertices, whatever that
+    costs: a ragged edge is the model's noise, and nobody could correct it.
     """
     outlines = []
     for class_id, area in class_areas(mask).items():
@@ -39,11 +41,15 @@ def proposal_shapes(mask: Mask) -> tuple[Shape, ...]:
         painted = rasterise(shapes, mask.shape[1], mask.shape[0])
         return Counts.from_confusion(confusion_matrix(painted, mask, int(mask.max()) + 1)).iou
 
-    exact = tuple(_shape(class_id, contour) for class_id, contour in outlines)
-    # Where dropping the specks already costs that much, more vertices would not help.
-    held = ious(exact) > MIN_IOU
-    simpler = (tuple(_polygon(*outline, error) for outline in outlines) for error in _PART_ERRORS)
-    return next((shapes for shapes in simpler if (ious(shapes)[held] >= MIN_IOU).all()), exact)
+    finest = _editable(outlines, _VERTICES[-1])
+    # Where specks and ragged edges already cost that much, more vertices would not help.
+    held = ious(finest) > MIN_IOU
+    simpler = (
+        _editable(((i, _within(ring, error)) for i, ring in outlines), most)
+        for most in _VERTICES
+        for error in _PART_ERRORS
+    )
+    return next((shapes for shapes in simpler if (ious(shapes)[held] >= MIN_IOU).all()), finest)
 
 
 def _filled(contours: list[np.ndarray], like: Mask) -> Mask:
@@ -62,7 +68,7 @@ def _without_specks(region: Mask, class_area: int, frame_area: int) -> list[np.n
     return [contours[index] for index in order[kept] if len(contours[index]) > 2]
 
 
-def _polygon(class_id: int, contour: np.ndarray, error: float) -> Shape:
+def _within(contour: np.ndarray, error: float) -> np.ndarray:
     left, top, width, height = cv2.boundingRect(contour)
 
     def painted(ring: np.ndarray) -> Mask:
@@ -76,7 +82,15 @@ def _polygon(class_id: int, contour: np.ndarray, error: float) -> Shape:
         for ring in rings
         if len(ring) > 2 and np.count_nonzero(painted(ring) != exact) <= allowed
     )
-    return _shape(class_id, next(fitting, contour))
+    return next(fitting, contour)
+
+
+def _editable(outlines: Iterable[tuple[int, np.ndarray]], most: int) -> tuple[Shape, ...]:
+    shapes = (
+        _shape(class_id, np.array(simplify(ring, most)) if len(ring) > most else ring)
+        for class_id, ring in outlines
+    )
+    return tuple(shape for shape in shapes if len(shape.points) > 2)
 
 
 def _shape(class_id: int, ring: np.ndarray) -> Shape:

@@ -31,6 +31,16 @@ def test_specks_go_and_a_disc_has_few_vertices():
     assert len(disc.points) <= 24
 
 
+def test_a_ragged_edge_gets_no_more_vertices_than_can_be_dragged():
+    turns = np.linspace(0, 2 * np.pi, 400, endpoint=False)
+    radii = 180 + np.random.default_rng(0).uniform(-18, 18, len(turns))
+    rim = 240 + radii[:, None] * np.column_stack([np.cos(turns), np.sin(turns)])
+    mask = cv2.fillPoly(np.zeros((480, 854), np.uint8), [rim.astype(np.int32)], 1)
+    cv2.line(mask, (500, 10), (800, 200), 2)
+    assert all(3 <= len(shape.points) <= 100 for shape in proposal_shapes(mask))
+    assert worst_iou(mask) >= 0.88
+
+
 def test_rings_nest():
     mask = np.zeros((300, 300), np.uint8)
     for radius, value in ((140, 1), (110, 0), (80, 1), (50, 2)):
