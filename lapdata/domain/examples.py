@@ -10,7 +10,7 @@ class Example:
 
     A foreground class outside `looked_for` is unknown in this frame, not absent: it may lie
     anywhere in the mask's background. `clip` is the pictures around `image`, itself in the
-    middle, where a network needs them.
+    middle, where a network needs them. `checksum` is the SHA-256 of `image`.
     """
 
     frame: str
@@ -29,11 +29,9 @@ class Example:
     time_s: float | None = None
     from_proposal: bool = False
     clip: tuple[Path, ...] = ()
+    checksum: str = ""
 
     @property
     def biased(self) -> bool:
         """A model had a say in it. A patient's correction can bring it to a held-out side."""
         return self.chosen_by_model or self.from_proposal
-
-    checksum: str = ""
-    """The SHA-256 of `image`."""

@@ -104,6 +104,10 @@ def unturned(content: bytes) -> bytes:
         return content if _turn(image) is None else _clean(content, image, None).content
 
 
+def encode_png(picture: Picture) -> bytes:
+    return cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
 def _clean(source: Path | bytes, image: Image.Image, turn: Image.Transpose | None) -> CleanImage:
     if turn is None and image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
         jpeg = source if isinstance(source, bytes) else source.read_bytes()
@@ -113,8 +117,7 @@ def _clean(source: Path | bytes, image: Image.Image, turn: Image.Transpose | Non
             picture = _rgb(image, turn)
         return CleanImage(_bare_jpeg(jpeg), ".jpg", picture)
     picture = _rgb(image, turn)
-    png = cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1]
-    return CleanImage(png.tobytes(), ".png", picture)
+    return CleanImage(encode_png(picture), ".png", picture)
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:

@@ -27,6 +27,10 @@ def read_labelled_mask(
     except ColourError:
         return _from_colours(read_picture(source), labels)
     used = list(class_areas(values))
+    if used[-1] == 1 and not names and len(labels.foreground) > 1 and _has_one_bit(source):
+        # It is black and white, and cannot say which of several classes white is.
+        values = values * np.uint8(IGNORE)
+        used[-1] = IGNORE
     colours = None if names else _telling_palette(source, used, labels)
     if colours:
         ids = _classes_of_colours(colours, labels)
@@ -37,6 +41,11 @@ def read_labelled_mask(
     table = np.zeros(256, np.uint8)
     table[used] = ids
     return np.asarray(cv2.LUT(values, table), np.uint8)
+
+
+def _has_one_bit(source: Path) -> bool:
+    with open_image(source) as image:
+        return image.mode == "1"
 
 
 def _telling_palette(source: Path, used: list[int], labels: LabelMap) -> list[str] | None:

@@ -3,9 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 
-import cv2
-
-from lapdata.domain.arrays import Picture
 from lapdata.domain.patients import Side
 
 FOLDER = "Dataset501_Lapdata"
@@ -20,14 +17,9 @@ def is_fitted(side: str | None) -> bool:
 
 
 def case_files(case: str, side: str | None) -> tuple[str, str]:
-    """The paths of a case's picture and labels. One RGB file holds all three channels."""
+    """The paths of a case's picture and labels. One RGB PNG holds all three channels."""
     ending = _ENDINGS.get(side, "Tr")
     return f"{FOLDER}/images{ending}/{case}_0000.png", f"{FOLDER}/labels{ending}/{case}.png"
-
-
-def encode_picture(picture: Picture) -> bytes:
-    """An RGB PNG: nnU-Net takes no JPEG."""
-    return cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
 def dataset_files(

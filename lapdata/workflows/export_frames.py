@@ -21,7 +21,7 @@ from lapdata.domain.shapes import Shape
 from lapdata.formats import nnunet
 from lapdata.formats.clips import clip_files
 from lapdata.formats.coco import coco_regions
-from lapdata.formats.images import read_picture
+from lapdata.formats.images import encode_png, read_picture
 from lapdata.formats.labelme import encode_labelme
 from lapdata.formats.masks import encode_mask
 from lapdata.formats.yolo import encode_yolo
@@ -116,7 +116,7 @@ def _render(
         lost = labels.lost
     if "nnunet" in layout.formats:
         channels, truth = nnunet.case_files(frame, side)
-        write(channels, nnunet.encode_picture(read_picture(pictures[own])))
+        write(channels, encode_png(read_picture(pictures[own])))
         write(truth, encode_mask(np.asarray(cv2.LUT(mask, layout.consecutive), np.uint8)))
     if "labelme" in layout.formats:
         write(image_file(side, frame, ".json"), _labelme(layout, member, shapes, values))

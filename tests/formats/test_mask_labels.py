@@ -29,14 +29,14 @@ def paletted(indices, colours):
     return image
 
 
-@pytest.mark.parametrize("mode", ["RGB", "RGBA", "quantised"])
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "palette"])
 @pytest.mark.parametrize(("colours", "mapping"), [(OWN, {}), (FOREIGN, MEANINGS)])
 @settings(max_examples=20)
 @given(mask=masks)
 def test_colours_come_back_as_their_classes(tmp_path, mode, colours, mapping, mask):
     mask.flat[0] = 1
     image = Image.fromarray(colours[mask])
-    image = image.quantize() if mode == "quantised" else image.convert(mode)
+    image = paletted(4 - mask, colours[::-1]) if mode == "palette" else image.convert(mode)
     assert np.array_equal(read(tmp_path, image, mapping), mask)
 
 

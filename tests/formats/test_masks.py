@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from lapdata.domain.classes import ClassSet
 from lapdata.domain.errors import InputError, Problem
+from lapdata.domain.label_map import LabelMap
 from lapdata.formats.class_list import read_class_list
 from lapdata.formats.masks import encode_mask, encode_mask_quickly, read_mask
 from lapdata.formats.readers import find_sources, read_source, recognise
@@ -120,6 +122,15 @@ def test_white_is_ignore_only_where_other_masks_use_it_so(tmp_path):
     good, problems = read_folder(tmp_path)
     assert len(good) == 3
     assert "black-and-white" in problems[str(tmp_path / "binary" / "masks" / "white.png")]
+
+
+def test_one_bit_does_not_say_which_of_several_classes_it_shows(tmp_path):
+    file = pair(tmp_path, "a", MASK > 0)
+    assert "--map 255=CLASS" in read_folder(tmp_path)[1][str(file)]
+    one_class = ClassSet.from_names(["background", "liver"])
+    for classes, white in (LabelMap(CLASSES, [("255", "3")]), 3), (one_class, 1):
+        [read], _ = read_folder(tmp_path, classes)
+        assert np.array_equal(rasterise(read.shapes, 4, 2), (MASK > 0) * white)
 
 
 @pytest.mark.slow
