@@ -27,6 +27,7 @@ from lapdata.store.tables import (
 from lapdata.workflows.examples import REVISED_FRAMES, examples_of
 from lapdata.workflows.links import linked_groups
 from lapdata.workflows.screening import admit_where
+from lapdata.workflows.stills import sync_frames
 
 Use = Literal["fitted", "tuned"]
 
@@ -113,9 +114,10 @@ def begin_run(
 
 
 def finish_run(store: Store, run: Run) -> None:
-    """Call this once the run's files are durable. Its card and weights are then final."""
+    """Call this once the run's files are synced. Its card and weights are then final."""
     from lapdata.models.run_files import CARD, WEIGHTS
 
+    sync_frames(store.root, [f"runs/{run.name}/{CARD}"])
     checksums = {name: checksum_of(run.folder / name) for name in (CARD, WEIGHTS)}
     with store.writing() as connection:
         finished = {"finished_at": now(), "checksums": checksums}

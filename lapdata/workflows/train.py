@@ -1,6 +1,7 @@
 """Training a run on the approved frames of the training patients."""
 
 import hashlib
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
-from lapdata.domain.errors import LapdataError, UsageError
+from lapdata.domain.errors import InputError, LapdataError, UsageError
 from lapdata.domain.examples import Example
 from lapdata.domain.merging import Merge
 from lapdata.domain.progress import Progress, no_progress
@@ -77,6 +78,7 @@ def train(
 ) -> TrainResult:
     """Train a new run, or resume the unfinished one called `name`. This fixes the split.
 
+    With no `name`, it resumes a run that the same call began on the same frames.
     `minutes` is wall time for the whole call, scoring included. With only `epochs`, a seed gives
     the same run every time. Each of `merge` is classes between commas, to be trained as one.
     Under torchrun every process calls this, the first one's options count, and all get its result.
@@ -92,7 +94,8 @@ def train(
         raise UsageError(f"--seed must be from 0 to {2**32 - 1}")
     merged = Merge.parse(merge, store.classes()).to_json()
     request = _Request(recipe, minutes, epochs, seed, merged, start_from)
-    name = _free_name(store, recipe) if name is None else name
+    if name is None:
+        name = _cut_short(store, request, progress) or _free_name(store, recipe)
 
     def stopwatch() -> float:
         return time.monotonic() - began
@@ -112,6 +115,7 @@ def train(
         from lapdata.models.quick import QuickNet
         from lapdata.models.quick_training import train_quick
         from lapdata.models.ranks import Ranks
+        from lapdata.models.run_files import remove_checkpoint
         from lapdata.models.training import Trainer
 
         ranks, resumed = Ranks.join(), run is not None
@@ -140,6 +144,7 @@ def train(
             )
         if card.outcome:
             outcome = card.outcome
+            remove_checkpoint(run.folder)
         elif isinstance(network, QuickNet):
             features = FeatureCache(store.root, store.settings.weights, device=device)
             outcome = train_quick(
@@ -217,6 +222,46 @@ def _with_clips(
     ]
 
 
+def _cut_short(store: Store, request: _Request, progress: Progress) -> str | None:
+    """The last unnamed run of this recipe, if it was stopped and a new one would be the same."""
+    unnamed = rf"{re.escape(request.recipe)}-\d+"
+    known = runs.list_runs(store)
+    run = next((run for run in reversed(known) if re.fullmatch(unnamed, run.name)), None)
+    if run is None or run.finished or run.withdrawn_at:
+        return None
+    from lapdata.models.run_files import CARD, read_card
+
+    card, parent = (
+        _card(store, request),
+        {one.id: one.name for one in known}.get(run.parent_id or 0),
+    )
+    try:
+        with _only_trainer_of(store, run.name):
+            begun = read_card(run.folder) if (run.folder / CARD).exists() else card
+    except (UsageError, InputError):
+        return None
+    settled = {"outcome": None, "spacing_s": None, "seed": run.seed, "parent": parent}
+    if begun.model_copy(update=settled) != card:
+        return None
+    used = runs.run_examples(store, run, "fitted"), runs.run_examples(store, run, "tuned")
+    return run.name if used == _examples_for(store, card, progress) else None
+
+
+def _examples_for(
+    store: Store, card: "RunCard", progress: Progress
+) -> tuple[list[Example], list[Example]]:
+    """Those that a new run is fitted on, and those that it is scored on."""
+    from lapdata.models.quick import MOST_FITTED, QuickOptions
+    from lapdata.models.validation import spread
+
+    fix_split(store)
+    examples = approved_examples(store, ["train", "val"], progress)
+    fitted = [example for example in examples if example.split == "train"]
+    if isinstance(card.recipe.network, QuickOptions):
+        fitted = spread(fitted, MOST_FITTED)
+    return fitted, [example for example in examples if example.split == "val"]
+
+
 def _free_name(store: Store, recipe: str) -> str:
     taken = {run.name.casefold() for run in runs.list_runs(store)}
     taken |= {folder.name.casefold() for folder in store.root.glob("runs/*")}
@@ -257,10 +302,9 @@ def _card(store: Store, request: _Request) -> "RunCard":
 def _begin(
     store: Store, name: str, card: "RunCard", request: _Request, progress: Progress
 ) -> tuple[Run, "RunCard", "Segmenter"]:
-    from lapdata.models.quick import MOST_FITTED, QuickOptions
+    from lapdata.models.quick import QuickOptions
     from lapdata.models.run_files import write_card
     from lapdata.models.training import starting_network
-    from lapdata.models.validation import spread
 
     is_quick = isinstance(card.recipe.network, QuickOptions)
     if is_quick and request.start_from is not None:
@@ -269,11 +313,7 @@ def _begin(
     if name in {folder.name for folder in store.root.glob("runs/*")}:
         raise UsageError(f"{store.root / 'runs' / name} exists already; give another --name")
     require_approved(store)
-    fix_split(store)
-    examples = approved_examples(store, ["train", "val"], progress)
-    fitted = [example for example in examples if example.split == "train"]
-    fitted = spread(fitted, MOST_FITTED) if is_quick else fitted
-    tuned = [example for example in examples if example.split == "val"]
+    fitted, tuned = _examples_for(store, card, progress)
     if not fitted:
         raise LapdataError(
             "no training patient has an approved frame; `lapdata status` shows where frames are"

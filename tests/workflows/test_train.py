@@ -82,6 +82,18 @@ def test_a_run_killed_after_its_last_write_is_only_recorded(workspace, monkeypat
     assert runs.find_run(workspace, None).name == "cut"
 
 
+def test_an_unnamed_run_is_resumed_only_by_the_same_call_on_the_same_frames(workspace, tmp_path):
+    def stopped(**options):
+        with pytest.raises(KeyboardInterrupt):
+            workspace.train("tiny", watch=interrupt, **options)
+        return [run.name for run in workspace.runs()][-1]
+
+    assert [stopped(), stopped(), stopped(epochs=3)] == ["tiny-1", "tiny-1", "tiny-2"]
+    more = write_dataset(tmp_path / "more", {"e": "train"})
+    workspace.import_annotations(more, patients=more / "patients.csv", approved=True)
+    assert stopped(epochs=3) == "tiny-3"
+
+
 def test_one_name_has_one_trainer(workspace):
     def intrude(status):
         with pytest.raises(UsageError, match="being trained now"):
