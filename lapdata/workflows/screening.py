@@ -4,16 +4,16 @@ Nothing here may be called inside a transaction, but for `require_admitted`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice, tee
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, bindparam, exists, false, select, true, update
+from sqlalchemy import ColumnElement, Connection, bindparam, false, select, update
 
 from lapdata.domain.arrays import Picture
 from lapdata.domain.errors import InputError, WeightsError
-from lapdata.domain.privacy import HELD_BECAUSE, IN_MARGIN, MARGIN_S, Sight
+from lapdata.domain.privacy import HELD_BECAUSE, IN_MARGIN, Sight
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.images import read_picture
 from lapdata.store.gate import IS_CLEARED, IS_IMPORTED, NOT_HELD, PASSES_GATE
@@ -24,6 +24,7 @@ from lapdata.system.executor import LOCAL, Executor, Once
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.blackout_copies import renew_copies
 from lapdata.workflows.desk import Desk, open_desk
+from lapdata.workflows.margins import Margins
 
 if TYPE_CHECKING:
     from lapdata.models.screen import Screen
@@ -32,19 +33,6 @@ Result = TypeVar("Result")
 
 _BATCH = 200
 _FRAMES_AT_ONCE = 50
-_OTHER = frames.alias("other")
-_IS_NEAR = (
-    (_OTHER.c.patient_id == frames.c.patient_id)
-    & (_OTHER.c.sequence == frames.c.sequence)
-    & _OTHER.c.time_s.between(frames.c.time_s - MARGIN_S, frames.c.time_s + MARGIN_S)
-)
-_HELD_NEARBY = exists().where(_IS_NEAR, _OTHER.c.held == true())
-_HELD_BY_HAND = _HELD_NEARBY.where(_OTHER.c.by_hand == true())
-# A hit that was released was a false one. A stretch held by hand covers frames sampled later.
-_IN_A_MARGIN = _HELD_NEARBY.where(_OTHER.c.sight == Sight.OUTSIDE) | (
-    _HELD_BY_HAND.where(_OTHER.c.time_s < frames.c.time_s)
-    & _HELD_BY_HAND.where(_OTHER.c.time_s > frames.c.time_s)
-)
 
 
 def admit(store: Store, frame_ids: Iterable[str], progress: Progress = no_progress) -> set[str]:
@@ -117,7 +105,7 @@ class Gate:
             self._progress("Screening frames", done, len(frame_ids))
             sights = {row.id: next(seen) for row in rows}
             with open_desk(self._store) as desk:
-                _record(desk, batch, sights)
+                _record(desk, self._margins, batch, sights)
             asked.difference_update(sights)
             self._progress("Screening frames", done := done + len(batch), len(frame_ids))
 
@@ -126,16 +114,21 @@ class Gate:
     ) -> Iterator[tuple[Sequence[str], list[AnyRow]]]:
         """Each batch, with the frames that it needs seen and no earlier batch has `asked` for."""
         for start in range(0, len(frame_ids), _BATCH):
-            batch = frame_ids[start : start + _BATCH]
+            batch, margins = frame_ids[start : start + _BATCH], self._margins
             with self._store.reading() as connection:
                 own = among(frames.c.id, batch)
-                near = among(frames.c.id, _with_neighbours(connection, batch))
+                near = among(frames.c.id, margins.with_neighbours(connection, batch))
                 unseen = select(*frames.c["id", "original_image"]).where(
                     near, own | ~IS_IMPORTED, frames.c.sight.is_(None)
                 )
                 rows = [row for row in connection.execute(unseen) if row.id not in asked]
             asked.update(row.id for row in rows)
             yield batch, rows
+
+    @cached_property
+    def _margins(self) -> Margins:
+        with self._store.reading() as connection:
+            return Margins(connection)
 
     def _ids(self, *conditions: ColumnElement[bool]) -> Sequence[str]:
         with self._store.reading() as connection:
@@ -173,24 +166,20 @@ class ScreenWeightsError(WeightsError):
     """The screen cannot run, so frames that it has not seen stay behind the gate."""
 
 
-def _with_neighbours(connection: Connection, frame_ids: Sequence[str]) -> set[str]:
-    near = select(_OTHER.c.id).join_from(frames, _OTHER, _IS_NEAR)
-    return {*frame_ids, *connection.scalars(near.where(among(frames.c.id, frame_ids)))}
-
-
-def _record(desk: Desk, batch: Sequence[str], sights: dict[str, Sight]) -> None:
+def _record(desk: Desk, margins: Margins, batch: Sequence[str], sights: dict[str, Sight]) -> None:
     execute = desk.connection.execute
     if sights:
         seen = [{"frame": frame, "sight": sight} for frame, sight in sights.items()]
         execute(update(frames).where(frames.c.id == bindparam("frame")), seen)
-    touched = _with_neighbours(desk.connection, [*batch, *sights])
+    touched = margins.with_neighbours(desk.connection, [*batch, *sights])
     undecided = select(*frames.c["id", "sight"]).where(
         among(frames.c.id, touched), NOT_HELD, frames.c.by_hand == false()
     )
     # The hits first, since only one that is held has a margin.
-    for cause in (frames.c.sight.in_(HELD_BECAUSE), _IN_A_MARGIN):
-        for frame, sight in execute(undecided.where(cause)).all():
-            hold_frame(desk, frame, HELD_BECAUSE.get(sight, IN_MARGIN))
+    for frame, sight in execute(undecided.where(frames.c.sight.in_(HELD_BECAUSE))).all():
+        hold_frame(desk, frame, HELD_BECAUSE[sight])
+    for frame, _ in execute(undecided.where(margins.covering(desk.connection, touched))).all():
+        hold_frame(desk, frame, IN_MARGIN)
     execute(update(frames).where(among(frames.c.id, batch)), {"cleared": True})
 
 
