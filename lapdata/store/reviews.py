@@ -23,7 +23,7 @@ NOT_EXCLUDED = frames.c.patient_id.not_in(
 IS_UNLABELLED = func.likely(frames.c.state == State.UNLABELLED)
 """Nearly all frames are. Unless it is told so, SQLite searches them before any shorter list."""
 
-SKIPPED = "skipped"
+SKIPPED, REOPENED = "skipped", "reopened"
 
 NO_TEAM = "there is no team yet; start with `lapdata team add NAME --role annotator`"
 

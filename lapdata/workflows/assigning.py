@@ -23,8 +23,9 @@ from lapdata.store.reviews import (
 )
 from lapdata.store.selections import SELECTED_IDS, any_selected
 from lapdata.store.store import Store
-from lapdata.store.tables import assignments, frames, proposals
+from lapdata.store.tables import assignments, frames
 from lapdata.workflows.desk import FOR_REVIEW, IS_OPEN, Desk, open_desk, queue_lengths
+from lapdata.workflows.proposals import CARRIED_TO_IDS
 from lapdata.workflows.qc_rules import check_waiting
 from lapdata.workflows.readings import Awaited, awaited_readings, second_readers, unseen_approved
 from lapdata.workflows.screening import Gate, require_admitted
@@ -107,8 +108,7 @@ def assign(
 def next_to_annotate(connection: Connection) -> ColumnElement[bool]:
     """The new frames that go out without being named: once any is selected, only those and
     the ones that `propagate` has carried shapes to."""
-    carried = select(proposals.c.frame_id).where(proposals.c.run_id.is_(None))
-    chosen = frames.c.id.in_(SELECTED_IDS.union_all(carried))
+    chosen = frames.c.id.in_(SELECTED_IDS.union_all(CARRIED_TO_IDS))
     return IS_NEW & chosen if any_selected(connection) else IS_NEW
 
 

@@ -25,6 +25,7 @@ from lapdata.domain.shapes import Annotation
 from lapdata.geometry.rasterise import class_areas, rasterise
 from lapdata.store.reviews import (
     NOT_EXCLUDED,
+    REOPENED,
     read_annotations,
     read_team,
     review_columns,
@@ -35,6 +36,7 @@ from lapdata.store.tables import AnyRow, assignments, events, frames, readings, 
 from lapdata.workflows.proposals import read_proposals
 
 IS_OPEN = assignments.c.closed_at.is_(None)
+IS_QUEUED = frames.c.id.in_(select(assignments.c.frame_id).where(IS_OPEN).correlate(None))
 FOR_REVIEW = func.coalesce(assignments.c.purpose, "").not_in(ON_APPROVED)
 """A frame has at most one such assignment open."""
 
@@ -201,7 +203,7 @@ class Desk:
         frame = self.frame(frame_id)
         if frame.state in (State.UNLABELLED, State.ANNOTATING):
             raise ReviewError(f"it is {frame.state}, so there is nothing to reopen")
-        self.note(frame_id, "reopened", comment)
+        self.note(frame_id, REOPENED, comment)
         self._route(frame, review_of(frame).reopened())
 
     def note(self, frame_id: str, kind: str, comment: str, person: Person | None = None) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import exists, select
 
 from lapdata.domain.errors import Problem, UsageError
 from lapdata.domain.progress import Progress, no_progress
@@ -17,7 +17,7 @@ from lapdata.store.tables import frames, proposals
 from lapdata.workflows.assigning import next_to_annotate
 from lapdata.workflows.executors import open_executor
 from lapdata.workflows.predict_frames import RunModel, clip_files
-from lapdata.workflows.proposals import MAY_GET_PROPOSAL, Proposal, attach
+from lapdata.workflows.proposals import LATEST_PROPOSAL, MAY_GET_PROPOSAL, Proposal, attach
 from lapdata.workflows.runs import find_run
 from lapdata.workflows.splitting import fix_split
 
@@ -56,15 +56,11 @@ def preannotate(
         raise UsageError("--limit must be 1 or more")
     chosen = find_run(store, run)
     fix_split(store)
-    earlier = proposals.alias()
-    latest = select(func.max(earlier.c.id)).where(earlier.c.frame_id == frames.c.id)
     kept = (proposals.c.run_id == chosen.id) | proposals.c.run_id.is_(None)
-    kept &= proposals.c.id == latest.correlate(frames).scalar_subquery()
+    has_one = exists().where(proposals.c.id == LATEST_PROPOSAL, kept)
     with store.reading() as connection:
         waiting = (frames.c.state == State.ANNOTATING) | next_to_annotate(connection)
-        query = select(frames.c.id, frames.c.image).where(
-            waiting, MAY_GET_PROPOSAL, ~exists().where(proposals.c.frame_id == frames.c.id, kept)
-        )
+        query = select(frames.c.id, frames.c.image).where(waiting, MAY_GET_PROPOSAL, ~has_one)
         rows = connection.execute(
             query.order_by(frames.c.state, *TIME_ORDER).limit(limit + 1)
         ).all()

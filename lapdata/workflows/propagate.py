@@ -19,7 +19,7 @@ from lapdata.store.reviews import TIME_ORDER, among, find_frame
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, patients, proposals, revisions, verdicts, videos
 from lapdata.workflows.propagate_walks import Carrier, UnreadableFrameError, Walk
-from lapdata.workflows.proposals import MAY_GET_PROPOSAL, Proposal, attach
+from lapdata.workflows.proposals import LATEST_PROPOSAL, MAY_GET_PROPOSAL, Proposal, attach
 from lapdata.workflows.readings import AWAITS_SECOND
 from lapdata.workflows.screening import admit
 from lapdata.workflows.splitting import fix_split
@@ -152,11 +152,11 @@ def _sequence(
 ) -> tuple[list[AnyRow], list[tuple[float, float]]]:
     """Its frames in time order, each with the source of its latest proposal, and its segments."""
     theirs = frames.c.patient_id == patient, frames.c.sequence == sequence
-    latest = select(proposals.c.source_revision_id).where(proposals.c.frame_id == frames.c.id)
+    latest = select(proposals.c.source_revision_id).where(proposals.c.id == LATEST_PROPOSAL)
     query = select(
         *_PICTURE,
         (MAY_GET_PROPOSAL & PASSES_GATE).label("open"),
-        latest.order_by(proposals.c.id.desc()).limit(1).scalar_subquery().label("carried_from"),
+        latest.scalar_subquery().label("carried_from"),
     )
     rows = connection.execute(
         query.where(*theirs, frames.c.time_s.is_not(None)).order_by(*TIME_ORDER)

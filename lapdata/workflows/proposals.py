@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, func, insert, select
+from sqlalchemy import Connection, exists, func, insert, select
 
 from lapdata.domain.patients import Side
+from lapdata.domain.review import Decision
 from lapdata.domain.shapes import Shape
 from lapdata.store.gate import NOT_HELD
-from lapdata.store.reviews import among
+from lapdata.store.reviews import REOPENED, among
 from lapdata.store.store import Store, now
-from lapdata.store.tables import frames, patients, proposals
+from lapdata.store.tables import events, frames, patients, proposals, revisions, verdicts
 
 MAY_GET_PROPOSAL = (
     NOT_HELD
@@ -18,6 +19,26 @@ MAY_GET_PROPOSAL = (
     & frames.c.patient_id.in_(select(patients.c.id).where(patients.c.side == Side.TRAIN))
 )
 """No model shapes held-out truth, so only training patients' frames. Call `fix_split` first."""
+
+_OWN, _SOURCE, _LATER = proposals.alias(), revisions.alias(), revisions.alias()
+_REJECTED = exists().where(
+    _LATER.c.frame_id == _SOURCE.c.frame_id,
+    _LATER.c.id >= _SOURCE.c.id,
+    verdicts.c.revision_id == _LATER.c.id,
+    verdicts.c.decision == Decision.REJECT,
+)
+_REOPENED = exists().where(
+    events.c.frame_id == _SOURCE.c.frame_id,
+    events.c.kind == REOPENED,
+    events.c.created_at > _SOURCE.c.created_at,
+)
+# Shapes that were sent back would spread their error to every frame that they were carried to.
+_STANDS = ~exists().where(_SOURCE.c.id == _OWN.c.source_revision_id, _REJECTED | _REOPENED)
+_LATEST = select(func.max(_OWN.c.id)).where(_OWN.c.frame_id == frames.c.id, _STANDS)
+LATEST_PROPOSAL = _LATEST.correlate(frames).scalar_subquery()
+"""Of a row of `frames`: the id of its latest proposal that still stands."""
+
+CARRIED_TO_IDS = select(_OWN.c.frame_id).where(_OWN.c.run_id.is_(None), _STANDS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,13 +72,8 @@ def attach(store: Store, new: Iterable[Proposal]) -> list[str]:
 
 def latest_proposals(connection: Connection, frame_ids: Iterable[str]) -> dict[str, Proposal]:
     """The proposal to show on each of these frames that has one and may show it."""
-    latest = (
-        select(func.max(proposals.c.id))
-        .join_from(proposals, frames)
-        .where(among(frames.c.id, frame_ids), MAY_GET_PROPOSAL)
-        .group_by(proposals.c.frame_id)
-    )
-    found = read_proposals(connection, connection.scalars(latest))
+    latest = select(LATEST_PROPOSAL).where(among(frames.c.id, frame_ids), MAY_GET_PROPOSAL)
+    found = read_proposals(connection, filter(None, connection.scalars(latest.select_from(frames))))
     return {proposal.frame: proposal for proposal in found.values()}
 
 

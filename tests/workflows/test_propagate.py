@@ -149,6 +149,29 @@ def test_a_correction_replaces_what_was_carried(tmp_path, looked_at):
     assert {shape.class_id for shape in footage.proposed(1)} == {1}
 
 
+@pytest.mark.parametrize("how", ["rejected", "corrected, then rejected", "reopened"])
+def test_shapes_that_were_sent_back_are_proposed_no_more(tmp_path, looked_at, how):
+    footage = Footage(tmp_path, range(2))
+    workspace, (source, neighbour) = footage.workspace, footage.ids.values()
+    footage.annotate(0)
+    footage.propagate()
+    reviewer = "reviewer1"
+    if "corrected" in how:
+        footage.annotate(0, Annotation(shapes_from_mask(drifting(0)[1])[:1]), Decision.APPROVE)
+        reviewer = "auditor1"
+    workspace.assign([neighbour])
+    assert task_of(workspace, neighbour).proposal
+    if how == "reopened":
+        workspace.reopen([source])
+    else:
+        assert not workspace.reject([source], by=reviewer, comment="too wide").problems
+    assert task_of(workspace, neighbour).proposal is None
+    footage.annotate(0)
+    assert task_of(workspace, neighbour).proposal is None
+    assert footage.propagate()[0] == {1: 0}
+    assert task_of(workspace, neighbour).proposal
+
+
 def test_frames_that_are_no_source_are_named_with_the_cause(tmp_path, looked_at):
     footage = Footage(tmp_path, range(9))
     footage.annotate(1, Annotation(shapes_from_mask(drifting(1)[1]), unusable=True))
