@@ -150,7 +150,7 @@ class Browsing:
         changed = {key: frame for key, frame in self._shown.items() if before.get(key) != frame}
         candidates = (self._shown[key] for key in self._waiting | changed if key in self._shown)
         maps = self._maps
-        waiting = [f for f in candidates if maps and f.exposure and not maps.has(f.row.id)]
+        waiting = [f for f in candidates if maps and f.exposure and not maps.has(f.row)]
         waiting.sort(key=lambda frame: (not frame.scored, not frame.labelled))
         self._waiting = {frame.row.id: frame for frame in waiting}
         return changed
@@ -181,9 +181,9 @@ class Browsing:
 
         def sample(frame: ShownFrame) -> Sample:
             key, maps = frame.row.id, None
-            if self._maps and frame.exposure and self._maps.has(key):
+            if self._maps and frame.exposure and self._maps.has(frame.row):
                 try:
-                    maps = self._maps.maps(key, truths.get(key))
+                    maps = self._maps.maps(frame.row, truths.get(key))
                 except InputError as error:
                     result.problems.append(Problem(f"frame {key}", str(error)))
             return self._presentation.sample(frame, truths.get(key), maps)

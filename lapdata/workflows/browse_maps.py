@@ -102,7 +102,7 @@ class RunMaps:
         predicted = self._judge.names
         return {item.id: (item.name, item.colour) for item in merge.classes if item.id in predicted}
 
-    def has(self, frame: str) -> bool:
+    def has(self, frame: AnyRow) -> bool:
         return self._file(frame, "doubt.json").exists()
 
     def predict(self, rows: Iterable[AnyRow], waiting: int = 0) -> Iterator[str | Problem]:
@@ -110,7 +110,7 @@ class RunMaps:
         problems: list[Problem] = []
         self._predictor.expect(waiting)
         ids = [item.id for item in self._predictor.merge.classes]
-        frames = ((row.id, row.id, self._store.root / row.image) for row in rows)
+        frames = ((row, row.id, self._store.root / row.image) for row in rows)
         clips = clip_files(self._store, self._predictor, frames, _CLIPS_AT_ONCE)
         yield from in_threads(
             lambda pair: self._keep(pair[0], pair[1].mask(), uncertainty(pair[1].coarse[ids])),
@@ -118,22 +118,22 @@ class RunMaps:
         )
         yield from problems
 
-    def maps(self, frame: str, truth: Example | None) -> Maps:
+    def maps(self, frame: AnyRow, truth: Example | None) -> Maps:
         """Those of a frame that the run `has`, with its errors if there is a truth."""
         try:
             doubt = Doubt.model_validate_json(self._file(frame, "doubt.json").read_bytes())
             kinds = ("outline.png", "prediction.png", "dots.png")
             outline, prediction, dots = (self._file(frame, kind) for kind in kinds)
-            errors, comparison = self._compared(truth) if truth else (None, None)
+            errors, comparison = self._compared(frame, truth) if truth else (None, None)
         except (InputError, ValidationError) as error:
-            forget_maps(self._store, frame)
+            forget_maps(self._store, frame.id)
             raise InputError("its maps were damaged; the next browse makes them again") from error
         return Maps(outline, prediction, dots, doubt.mean, errors, comparison)
 
-    def _file(self, frame: str, kind: str) -> Path:
-        return _folder_of(self._store, frame) / f"{self._run_key}-{kind}"
+    def _file(self, frame: AnyRow, kind: str) -> Path:
+        return _folder_of(self._store, frame.id) / f"{_key(self._run_key, frame.sha256)}-{kind}"
 
-    def _keep(self, frame: str, mask: Mask, unsure: NDArray[np.float32]) -> str:
+    def _keep(self, frame: AnyRow, mask: Mask, unsure: NDArray[np.float32]) -> str:
         enlarged = np.asarray(cv2.resize(unsure, mask.shape[::-1]), np.float32)
         heat = np.where(enlarged < SURE, 0, np.round(enlarged * 100)).astype(np.uint8)
         drawn = {"prediction": mask, "outline": _outline(mask), "heat": heat, "dots": _dotted(heat)}
@@ -142,14 +142,14 @@ class RunMaps:
         # Written last, it marks the maps as complete.
         doubt = Doubt(mean=float(unsure.mean())).model_dump_json()
         write_whole(self._file(frame, "doubt.json"), doubt.encode(), sync=False)
-        return frame
+        return str(frame.id)
 
-    def _compared(self, truth: Example) -> tuple[Path, Comparison]:
+    def _compared(self, frame: AnyRow, truth: Example) -> tuple[Path, Comparison]:
         key = _key(truth.mask.name, sorted(truth.looked_for))
-        errors, scores = (self._file(truth.frame, f"{key}-errors.{end}") for end in ("png", "json"))
+        errors, scores = (self._file(frame, f"{key}-errors.{end}") for end in ("png", "json"))
         if not scores.exists():
-            predicted = read_mask(self._file(truth.frame, "prediction.png"))
-            heat = read_mask(self._file(truth.frame, "heat.png"))
+            predicted = read_mask(self._file(frame, "prediction.png"))
+            heat = read_mask(self._file(frame, "heat.png"))
             judged = self._judge.mask(truth, predicted)
             wrong = _errors(judged)
             comparison = _comparison(judged, int(np.count_nonzero(wrong[heat == 0])))

@@ -170,6 +170,15 @@ def test_a_held_frame_goes_and_takes_its_maps(workspace):
     assert not errors.exists()
 
 
+def test_a_frame_is_predicted_again_once_a_region_is_black(workspace):
+    shown = Shown(workspace)
+    assert shown["d_0"]["mean_dice"] > 0
+    for centre in {patient.centre for patient in workspace.patients()}:
+        workspace.blackout(centre=centre, add=["0,0,100,100"])
+    shown.browsing.refresh()
+    assert shown["d_0"]["mean_dice"] == 0
+
+
 def test_nothing_is_made_twice(workspace, seen):
     def files():
         return {f: f.stat().st_mtime_ns for f in (workspace.root / "fiftyone").rglob("*.*")}
