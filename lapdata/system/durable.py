@@ -6,12 +6,10 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from threading import Event, Thread
 
 from lapdata.domain.errors import UsageError
 
 _MOST_SYNCED_SINGLY = 500
-_BETWEEN_SYNCS_S = 0.2
 
 
 def write_whole(path: Path, content: bytes, *, sync: bool = True, mode: int = 0o666) -> None:
@@ -66,23 +64,6 @@ def sync_files(paths: Collection[Path | str]) -> None:
         with writing_to(path), Path(path).open("r+b") as file:
             os.fsync(file.fileno())
     return None
-
-
-@contextmanager
-def syncing_meanwhile() -> Iterator[None]:
-    """For a short burst of writes. The disk would otherwise idle until `sync_files` is called."""
-    done = Event()
-
-    def keep_syncing() -> None:
-        while not done.wait(_BETWEEN_SYNCS_S):
-            os.sync()
-
-    if hasattr(os, "sync"):
-        Thread(target=keep_syncing, daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
 
 
 @contextmanager

@@ -1,26 +1,25 @@
 """Taking the files of frames that have not changed from an earlier export."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from hashlib import sha256
+from functools import partial
 from itertools import starmap
 from pathlib import Path
+from shutil import copyfile
 
 from sqlalchemy import select
 
 from lapdata.domain.progress import Progress
 from lapdata.domain.releases import Member, Rendering
+from lapdata.store.recorded import checksum_of
 from lapdata.store.releases import read_renderings
 from lapdata.store.store import Store
 from lapdata.store.tables import releases
-from lapdata.system.durable import syncing_meanwhile
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.export_folder import list_folder
 from lapdata.workflows.export_frames import Staging
 from lapdata.workflows.export_layout import Layout
 
-_COPIED_TOGETHER = 32
+_BATCH = 32
 
 
 def unchanged(
@@ -47,59 +46,41 @@ def copy_from_latest(
         if layout.renders_like(Layout(options, classes)) and (store.root / folder).is_dir():
             with store.reading() as connection:
                 wanted = unchanged(members, read_renderings(connection, release))
-            with syncing_meanwhile():
-                return _copy(store.root / folder, stamp, wanted, staging, progress)
+            source = store.root / folder
+            copied = _those(wanted, partial(_copy, source, staging), "Copying frames", progress)
+            # Any edit since the export, even one during the copying, has changed the stamp.
+            if list_folder(source).stamp == stamp:
+                return copied
+            return _those(copied, partial(_is_intact, staging), "Checking the copies", progress)
     return {}
 
 
-def _copy(
-    source: Path,
-    stamp: str | None,
-    wanted: Mapping[int, Rendering],
-    staging: Staging,
+def _copy(source: Path, staging: Staging, name: str, _: str) -> bool:
+    try:
+        copyfile(f"{source}/{name}", staging.path(name))
+    except OSError:
+        return False
+    return True
+
+
+def _is_intact(staging: Staging, name: str, checksum: str) -> bool:
+    return checksum_of(staging.folder / name) == checksum
+
+
+def _those(
+    renderings: Mapping[int, Rendering],
+    succeeds: Callable[[str, str], bool],
+    activity: str,
     progress: Progress,
 ) -> dict[int, Rendering]:
-    """Those of `wanted` whose files in `source` are still as they were written."""
+    """For which it succeeds on the name and checksum of every file."""
 
-    def in_kernel(name: str, _: str) -> bool:
-        _clone(f"{source}/{name}", staging.path(name))
-        return True
+    def good_among(batch: list[int]) -> list[int]:
+        return [one for one in batch if all(starmap(succeeds, renderings[one].files.items()))]
 
-    def checked(name: str, checksum: str) -> bool:
-        try:
-            with open(f"{source}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
-                content = file.readall()
-        except OSError:
-            return False
-        if intact := sha256(content).hexdigest() == checksum:
-            staging.write(name, content)
-        return intact
-
-    with suppress(OSError):  # The kernel may refuse, as between two file systems.
-        if hasattr(os, "copy_file_range") and list_folder(source).stamp == stamp:
-            done = _copy_each(wanted, in_kernel, progress)
-            if list_folder(source).stamp == stamp:
-                return done
-    return _copy_each(wanted, checked, progress)
-
-
-def _copy_each(
-    wanted: Mapping[int, Rendering], copy: Callable[[str, str], bool], progress: Progress
-) -> dict[int, Rendering]:
-    def copied(batch: list[int]) -> list[int]:
-        return [one for one in batch if all(starmap(copy, wanted[one].files.items()))]
-
-    revisions, done = list(wanted), dict[int, Rendering]()
-    starts = range(0, len(revisions), _COPIED_TOGETHER)
-    for good in in_threads(copied, (revisions[at : at + _COPIED_TOGETHER] for at in starts)):
-        done |= {revision: wanted[revision] for revision in good}
-        progress("Copying unchanged frames", len(done), len(wanted))
-    return done
-
-
-def _clone(source: str, target: str) -> None:
-    """A file of its own. Some file systems share its blocks until one of the two is edited."""
-    with open(source, "rb", buffering=0) as old, open(target, "wb", buffering=0) as new:  # noqa: PTH123
-        size = os.fstat(old.fileno()).st_size
-        if os.copy_file_range(old.fileno(), new.fileno(), size) != size:
-            raise OSError(f"{source} was not copied whole")
+    revisions, good = list(renderings), dict[int, Rendering]()
+    batches = (revisions[at : at + _BATCH] for at in range(0, len(revisions), _BATCH))
+    for found in in_threads(good_among, batches):
+        good |= {revision: renderings[revision] for revision in found}
+        progress(activity, len(good), len(renderings))
+    return good

@@ -2,9 +2,9 @@ import os
 import shutil
 import subprocess
 import sys
-from errno import EXDEV
 from pathlib import Path
-from threading import Event
+from threading import Lock
+from unittest.mock import Mock
 
 import cv2
 import pytest
@@ -193,45 +193,39 @@ def test_an_edited_file_reaches_neither_the_workspace_nor_a_later_export(workspa
     assert contents(workspace.root / "frames") == own
 
 
-@pytest.mark.parametrize("module", [export_files, export_copies])
-def test_an_edit_at_the_worst_moment_reaches_no_export(workspace, tmp_path, monkeypatch, module):
-    first, list_folder, exported = tmp_path / "first", module.list_folder, {}
+@pytest.mark.parametrize(
+    ("module", "step"), [(export_files, "list_folder"), (export_copies, "copyfile")]
+)
+def test_an_edit_at_the_worst_moment_reaches_no_export(
+    workspace, tmp_path, monkeypatch, module, step
+):
+    first, usual, exported, once = tmp_path / "first", getattr(module, step), {}, Lock()
 
-    def edit_once(folder):
-        listing = list_folder(folder)
-        if not exported:
-            exported.update(contents(first))
-            mask = first / manifest(first)[0]["mask"]
-            mask.write_bytes(mask.read_bytes()[::-1])
-            os.utime(mask, (mask.stat().st_mtime + 1,) * 2)  # The disk's clock may be coarse.
-        return list_folder(folder) if module is export_files else listing
+    def edit_first(*arguments):
+        with once:
+            if not exported:
+                exported.update(contents(first))
+                mask = first / manifest(first)[0]["mask"]
+                mask.write_bytes(mask.read_bytes()[::-1])
+                os.utime(mask, (mask.stat().st_mtime + 1,) * 2)  # The disk's clock may be coarse.
+        return usual(*arguments)
 
-    monkeypatch.setattr(module, "list_folder", edit_once)
+    monkeypatch.setattr(module, step, edit_first)
     workspace.export(first)
     assert contents(workspace.export(tmp_path / "second").folder) == exported
 
 
-def across_disks(*_):
-    raise OSError(EXDEV, os.strerror(EXDEV))
-
-
-@pytest.mark.parametrize("kernel", [None, across_disks, lambda *_: 0])
-def test_files_are_hashed_where_the_kernel_does_not_copy(workspace, painted, monkeypatch, kernel):
-    exported, hashed, sha256 = contents(workspace.export().folder), [], export_copies.sha256
-    monkeypatch.setattr(export_copies, "sha256", lambda c: hashed.append(c) or sha256(c))
-    if kernel:
-        monkeypatch.setattr(os, "copy_file_range", kernel, raising=False)
+@pytest.mark.parametrize("damaged", [False, True])
+def test_copies_are_hashed_only_if_their_folder_has_changed(
+    workspace, painted, monkeypatch, damaged
+):
+    first = workspace.export().folder
+    exported, hashing = contents(first), Mock(wraps=export_copies.checksum_of)
+    monkeypatch.setattr(export_copies, "checksum_of", hashing)
+    if damaged:
+        (first / manifest(first)[0]["mask"]).unlink()
     assert contents(workspace.export().folder) == exported
-    assert len(painted) == 8
-    assert len(hashed) == (16 if kernel or not hasattr(os, "copy_file_range") else 0)
-
-
-def test_the_disk_writes_while_files_are_still_being_copied(workspace, monkeypatch):
-    workspace.export()
-    synced, meanwhile = Event(), []
-    monkeypatch.setattr(os, "sync", synced.set)
-    workspace.export(progress=lambda job, *_: "Copying" in job and meanwhile.append(synced.wait(5)))
-    assert meanwhile == [True]
+    assert (len(painted), hashing.call_count) == ((9, 14) if damaged else (8, 0))
 
 
 @pytest.mark.slow
