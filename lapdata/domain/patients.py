@@ -17,7 +17,8 @@ class Side(StrEnum):
     EXCLUDED = "excluded"
 
 
-USABLE_SIDES = (Side.TRAIN, Side.VAL, Side.TEST, Side.EXTERNAL)
+HELD_OUT_SIDES = (Side.VAL, Side.TEST, Side.EXTERNAL)
+USABLE_SIDES = (Side.TRAIN, *HELD_OUT_SIDES)
 
 
 @dataclass(frozen=True, slots=True)

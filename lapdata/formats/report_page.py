@@ -12,13 +12,12 @@ from lapdata.domain.segments import clock
 if TYPE_CHECKING:
     from jinja2 import Template
 
-REPORT_PAGE = "report.html"
 
 _UNDEFINED = "–"
 
 
 def encode_report(facts: object, overlays: Mapping[str, Sequence[bytes]]) -> bytes:
-    """`facts` are `workflows.report.Facts`, and `overlays` each example frame's JPEGs."""
+    """`facts` are the report's `Facts`, and `overlays` each example frame's JPEGs."""
     page = _template().render(facts=facts, overlays=overlays)
     return "\n".join(filter(str.strip, page.split("\n"))).encode()
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from lapdata.formats.toml import read_toml
 
 SETTINGS_FILE = "lapdata.toml"
+GUIDELINES_FILE = "guidelines.md"
 
 NEW_SETTINGS = """\
 # A review protocol: three-tier, two-tier, agreement, or a file of your own in qc/.

@@ -19,13 +19,13 @@ from lapdata.domain.progress import Progress, no_progress
 from lapdata.store.database import snapshot, write_copy
 from lapdata.store.intake_lock import intake_lock
 from lapdata.store.recorded import Recorded, recorded_files
-from lapdata.store.settings import SETTINGS_FILE
+from lapdata.store.settings import GUIDELINES_FILE, SETTINGS_FILE
 from lapdata.store.soundness import damage_of
 from lapdata.store.store import DATABASE_FILE, Store
 from lapdata.store.tables import backups, runs
 from lapdata.system.durable import sync_files, write_whole
 from lapdata.system.parallel import in_threads
-from lapdata.workflows.backup_folder import GUIDELINES, OWN_FILES, claim, prune, refuse_loss
+from lapdata.workflows.backup_folder import OWN_FILES, claim, prune, refuse_loss
 from lapdata.workflows.rebuilding import rebuild_copies
 from lapdata.workflows.stills import sync_frames
 
@@ -119,7 +119,7 @@ def _unrecorded(root: Path, record: Connection) -> Iterator[str]:
     def names(folder: str, pattern: str) -> list[str]:
         return sorted(f"{folder}/{f.name}" for f in (root / folder).glob(pattern) if f.is_file())
 
-    yield from (SETTINGS_FILE, GUIDELINES)
+    yield from (SETTINGS_FILE, GUIDELINES_FILE)
     for folder in OWN_FILES:
         yield from names(folder, "*.toml")
     yield from names("runs/.predictions", "*.json")

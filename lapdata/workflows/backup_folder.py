@@ -8,13 +8,13 @@ from sqlalchemy import Connection
 
 from lapdata.domain.errors import LapdataError, UsageError
 from lapdata.store.database import format_version, open_engine, transaction
+from lapdata.store.settings import GUIDELINES_FILE
 from lapdata.store.store import DATABASE_FILE, Store
 from lapdata.store.withdrawn import Withdrawn, read_salt
 from lapdata.system.durable import sync_folder
 from lapdata.workflows.intake import require_text
 from lapdata.workflows.withdraw_files import erase_files
 
-GUIDELINES = "guidelines.md"
 OWN_FILES = ("models", "qc")
 """The folders of the user's recipes and protocols."""
 
@@ -80,8 +80,8 @@ def prune(folder: Path, kept: Set[str]) -> None:
             for name in names:
                 if f"{place}/{name}" not in kept:
                     Path(inner, name).unlink()
-    if GUIDELINES not in kept:
-        (folder / GUIDELINES).unlink(missing_ok=True)
+    if GUIDELINES_FILE not in kept:
+        (folder / GUIDELINES_FILE).unlink(missing_ok=True)
     # Commands that were run in the backup may have left masks, pages and exports there.
     copy = Store(folder)
     with copy.reading() as connection:

@@ -11,21 +11,16 @@ from lapdata.domain.patients import name_key
 from lapdata.domain.privacy import Region, parse_regions
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.gate_pages import encode_ruled
-from lapdata.formats.report_page import REPORT_PAGE
 from lapdata.store.blackouts import add_regions
 from lapdata.store.gate import NOT_HELD
+from lapdata.store.pages import BLACKOUT_PAGE, WITH_THUMBNAILS
 from lapdata.store.reviews import among
 from lapdata.store.store import Store
 from lapdata.store.tables import blackouts, frames, patients, release_revisions, revisions, videos
 from lapdata.system.durable import write_whole
 from lapdata.workflows.packs import frame_in_name
 from lapdata.workflows.screening import ScreenWeightsError, admit
-from lapdata.workflows.segments import SEGMENTS_PAGE, find_videos
-from lapdata.workflows.select import SHEET_FILE
-
-PREVIEW_PAGE = "blackout.html"
-WITH_THUMBNAILS = (SEGMENTS_PAGE, SHEET_FILE, REPORT_PAGE, "leaks.jpg")
-"""Files in the workspace that hold small copies of frames. Their commands write them again."""
+from lapdata.workflows.segments import find_videos
 
 _PREVIEWED = 6
 
@@ -144,5 +139,5 @@ def _preview(store: Store, covered: ColumnElement[bool], progress: Progress) -> 
     with store.reading() as connection:
         images = connection.scalars(passing).all()
     summary = "Some frames as they now leave the workspace. The grid is in percent."
-    write_whole(page := store.root / PREVIEW_PAGE, encode_ruled(summary, images), sync=False)
+    write_whole(page := store.root / BLACKOUT_PAGE, encode_ruled(summary, images), sync=False)
     return page

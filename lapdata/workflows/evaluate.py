@@ -12,7 +12,7 @@ from lapdata.domain.arrays import Picture
 from lapdata.domain.errors import LapdataError, Problem, SplitError, UsageError, naming
 from lapdata.domain.examples import Example
 from lapdata.domain.merging import Merge
-from lapdata.domain.patients import Side
+from lapdata.domain.patients import HELD_OUT_SIDES, Side
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.images import read_picture
 from lapdata.metrics.frames import Conventions
@@ -38,7 +38,6 @@ from lapdata.workflows.splitting import fix_split
 if TYPE_CHECKING:
     from lapdata.models.predictor import Predictor
 
-_HELD_OUT = (Side.VAL, Side.TEST, Side.EXTERNAL)
 _TIMED_FRAMES = 16
 
 
@@ -155,8 +154,8 @@ def evaluate(
 
 
 def _check_split(split: str) -> None:
-    if split not in _HELD_OUT:
-        raise UsageError(f"--split is one of: {', '.join(_HELD_OUT)}")
+    if split not in HELD_OUT_SIDES:
+        raise UsageError(f"--split is one of: {', '.join(HELD_OUT_SIDES)}")
 
 
 def held_out(

@@ -12,6 +12,7 @@ from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.segments import clock
 from lapdata.formats.gate_pages import Figure, Strip, encode_held
 from lapdata.store.gate import IS_CLEARED, IS_IMPORTED, NOT_HELD
+from lapdata.store.pages import HELD_PAGE
 from lapdata.store.reviews import TIME_ORDER
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, patients
@@ -19,7 +20,6 @@ from lapdata.system.durable import write_whole
 from lapdata.workflows.executors import open_executor
 from lapdata.workflows.screening import Gate
 
-HELD_PAGE = "held.html"
 _ID_SHOWN = 10
 _STILLS_IN_A_ROW = 50
 

@@ -12,6 +12,7 @@ from lapdata.domain.patients import Placement
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.images import IMAGE_SUFFIXES
 from lapdata.store.intake_lock import brings_pictures
+from lapdata.store.pages import SHEETS
 from lapdata.store.store import Store
 from lapdata.store.withdrawn import Withdrawn
 from lapdata.video.probe import VIDEO_SUFFIXES
@@ -31,7 +32,7 @@ Paths = Path | str | Sequence[Path | str]
 # What lapdata writes into a workspace. As a frame, a sheet would show patients under another's id.
 _OWN = (
     *("frames", "masks", "cache", "runs", "packs", "exports", "label-studio", "fiftyone"),
-    *("simulation", "selection.jpg", "leaks.jpg"),
+    *("simulation", *SHEETS),
 )
 
 

@@ -23,7 +23,7 @@ from lapdata.workflows.answers import Answer
 from lapdata.workflows.assigning import assign
 from lapdata.workflows.desk import Desk, open_desk
 from lapdata.workflows.proposals import read_proposals
-from lapdata.workflows.queues import Task, open_tasks
+from lapdata.workflows.queues import SETTLE, Task, open_tasks
 from lapdata.workflows.readings import read_readings
 
 PACK_KEY = "lapdata"
@@ -128,7 +128,7 @@ def _encode(
     if task.proposal and task.proposal.shapes:
         remarks.append("These shapes are a model's proposal. Check every one.")
     if task.settling:
-        remarks.append("It was rejected repeatedly. Please settle it: correct it and approve.")
+        remarks.append(SETTLE)
     if version:
         remarks.append(f"Two people drew this frame. This is {version}. Tick only the better one.")
     flags = dict.fromkeys([*(f"note: {remark}" for remark in remarks), *choices], False)

@@ -26,9 +26,10 @@ from lapdata.store.findings import Checked, is_checked, last_checks, replace_fin
 from lapdata.store.gate import NOT_HELD
 from lapdata.store.reviews import TIME_ORDER, among, read_annotations
 from lapdata.store.store import Store
-from lapdata.store.tables import AnyRow, answers, assignments, frames, revisions
+from lapdata.store.tables import AnyRow, answers, frames, revisions
 from lapdata.system.assets import find_toml
 from lapdata.system.parallel import in_threads
+from lapdata.workflows.desk import IS_QUEUED
 
 _BATCH = 200
 _AHEAD = 100
@@ -121,8 +122,7 @@ def check_waiting(store: Store) -> None:
 
 def check_assigned(store: Store) -> None:
     """Check new work that is in somebody's queue, so that its findings can be shown."""
-    held = select(assignments.c.frame_id).where(assignments.c.closed_at.is_(None))
-    _check_new(store, frames.c.id.in_(held), None)
+    _check_new(store, IS_QUEUED, None)
 
 
 def _check_new(store: Store, condition: ColumnElement[bool], most: int | None) -> None:

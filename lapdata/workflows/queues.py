@@ -14,12 +14,13 @@ from lapdata.store.gate import PASSES_GATE
 from lapdata.store.reviews import TIME_ORDER, among, read_annotations, review_of
 from lapdata.store.store import Store
 from lapdata.store.tables import assignments, events, frames, patients, people, revisions, verdicts
-from lapdata.workflows.desk import IS_OPEN
+from lapdata.workflows.desk import IS_OPEN, IS_QUEUED
 from lapdata.workflows.proposals import Proposal, latest_proposals
 from lapdata.workflows.qc_rules import check_assigned
 from lapdata.workflows.readings import read_readings
 from lapdata.workflows.screening import admit_where
 
+SETTLE = "It was rejected repeatedly. Please settle it: correct it and approve."
 _REMARK_VERBS = {
     "reject": "rejected",
     "approve": "approved",
@@ -59,7 +60,7 @@ class Task:
 
 def admit_queued(store: Store) -> None:
     """A region set since, or the screen turned on, leaves queued frames behind the gate."""
-    admit_where(store, frames.c.id.in_(select(assignments.c.frame_id).where(IS_OPEN)))
+    admit_where(store, IS_QUEUED)
 
 
 def open_tasks(store: Store, *conditions: ColumnElement[bool]) -> list[Task]:

@@ -37,7 +37,7 @@ class Release:
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
+class Changes:
     """Frames' ids. `changed` ones have another revision or picture, and `moved` ones another
     patient or side, given as before and after. `classes` has the names, before and after, of each
     id that differs; None is a release without it."""
@@ -61,7 +61,7 @@ def list_releases(store: Store) -> list[Release]:
     return [_describe(store, row, groups) for row in rows]
 
 
-def compare_releases(store: Store, first: str, second: str) -> Comparison:
+def compare_releases(store: Store, first: str, second: str) -> Changes:
     """What differs in the second. Each is an id, its start, or an export's folder."""
     pair = [_find(store, first), _find(store, second)]
     before, after = ({member.frame: member for member in _members(store, one)} for one in pair)
@@ -69,7 +69,7 @@ def compare_releases(store: Store, first: str, second: str) -> Comparison:
     changed = [a.frame for a, b in both if (a.revision, a.picture) != (b.revision, b.picture)]
     moved = {a.frame: (_place(a), _place(b)) for a, b in both if _place(a) != _place(b)}
     old, new = ({c["id"]: c["name"] for c in one.options["classes"]} for one in pair)
-    return Comparison(
+    return Changes(
         pair[0].id,
         pair[1].id,
         [frame for frame in after if frame not in before],

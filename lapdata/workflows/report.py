@@ -14,8 +14,9 @@ from lapdata.domain.errors import InputError, UsageError
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.releases import centre_label
 from lapdata.domain.review import Protocol
-from lapdata.formats.report_page import REPORT_PAGE, encode_report
+from lapdata.formats.report_page import encode_report
 from lapdata.store.centres import centre_numbers
+from lapdata.store.pages import REPORT_PAGE
 from lapdata.store.reviews import read_team
 from lapdata.store.store import Store
 from lapdata.store.tables import patients, withdrawals

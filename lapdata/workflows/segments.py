@@ -17,6 +17,7 @@ from lapdata.domain.segments import Segment, clock, spans
 from lapdata.formats.timeline import Thumbnail, Timeline, encode_timelines
 from lapdata.store.gate import IN_SEGMENT, PASSES_GATE
 from lapdata.store.intake_lock import brings_pictures
+from lapdata.store.pages import SEGMENTS_PAGE
 from lapdata.store.reviews import among
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, patients, videos
@@ -27,7 +28,6 @@ from lapdata.workflows.intake import Intake, SourceFile
 from lapdata.workflows.screening import Gate
 from lapdata.workflows.stills import require_room
 
-SEGMENTS_PAGE = "segments.html"
 _THUMBNAIL = (160, 90)
 _THUMBNAILS_OF_ONE, _THUMBNAILS_OF_EACH, _THUMBNAILS_IN_ALL = 400, 48, 4000
 _ID_SHOWN = 8

@@ -10,13 +10,14 @@ import numpy as np
 from sqlalchemy import func, insert, select, update
 
 from lapdata.domain.errors import SplitError, UsageError, WeightsError, naming
-from lapdata.domain.patients import Side
+from lapdata.domain.patients import HELD_OUT_SIDES
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.review import State
 from lapdata.formats.images import read_picture
 from lapdata.selection.spacing import evenly_by_patient
 from lapdata.selection.strategies import DEFAULT_POOL, Choice, Strategy, choose
 from lapdata.store.gate import PASSES_GATE
+from lapdata.store.pages import SELECTION_SHEET
 from lapdata.store.reviews import NOT_EXCLUDED, among
 from lapdata.store.selections import IS_SELECTED, SELECTED
 from lapdata.store.store import Store, now
@@ -31,10 +32,8 @@ from lapdata.workflows.screening import Gate
 from lapdata.workflows.select_pool import IS_FREE, Looking, lineup_of, read_rows
 from lapdata.workflows.splitting import fix_split, keep_in_training
 
-SHEET_FILE = "selection.jpg"
 _MOST_ON_SHEET = 225
 _WITHOUT_WEIGHTS = 'To select with no weights, set `descriptor = "colours"` in lapdata.toml'
-_HELD_OUT = (Side.VAL, Side.TEST, Side.EXTERNAL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,8 +82,8 @@ def select_frames(
         with store.reading() as connection:
             rows = read_rows(connection)
             earlier = connection.scalar(select(func.count()).where(events.c.kind == SELECTED)) or 0
-        training = [row for row in rows if row.side not in _HELD_OUT]
-        held_out = [row for row in rows if row.side in _HELD_OUT]
+        training = [row for row in rows if row.side not in HELD_OUT_SIDES]
+        held_out = [row for row in rows if row.side in HELD_OUT_SIDES]
         share = _held_out_share(wanted, earlier, training, held_out)
         looking = Looking(store, training, guide, max(pool, 4 * wanted), device, progress, executor)
         random = np.random.default_rng([seed, earlier])
@@ -169,7 +168,7 @@ def _held_out_share(
 def _evenly(held_out: Sequence[AnyRow], count: int) -> list[Choice]:
     # Sides take turns by their size, so that a few frames do not all go to one.
     turn_of: dict[int, float] = {}
-    for side in _HELD_OUT:
+    for side in HELD_OUT_SIDES:
         theirs = sorted({row.patient_id for row in held_out if row.side == side})
         turn_of |= {patient: (rank + 0.5) / len(theirs) for rank, patient in enumerate(theirs)}
     turns = np.array([turn_of[row.patient_id] for row in held_out])
@@ -201,5 +200,6 @@ def _write_sheet(store: Store, chosen: Sequence[FrameInfo]) -> Path:
         return tile(picture, title, frame.reason or "")
 
     shown = chosen[:: -(-len(chosen) // _MOST_ON_SHEET)]
-    write_whole(store.root / SHEET_FILE, encode_sheet(list(in_threads(tile_of, shown))), sync=False)
-    return store.root / SHEET_FILE
+    sheet = store.root / SELECTION_SHEET
+    write_whole(sheet, encode_sheet(list(in_threads(tile_of, shown))), sync=False)
+    return sheet

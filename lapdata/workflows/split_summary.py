@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, exists, func, select
 
 from lapdata.domain.classes import LabelClass
-from lapdata.domain.patients import Side
+from lapdata.domain.patients import HELD_OUT_SIDES, Side
 from lapdata.splits.plan import INTERNAL_SIDES, Plan
 from lapdata.splits.strata import APPROVED, FRAMES, Amounts
 from lapdata.store.split_plan import read_plan
@@ -16,8 +16,6 @@ from lapdata.store.tables import AnyRow, frames, patients, releases, revisions, 
 from lapdata.workflows.links import linked_groups, read_links, runs_using
 from lapdata.workflows.split_amounts import known_amounts, total_of
 from lapdata.workflows.splitting import HAS_FRAMES, patient_folds
-
-_HELD_OUT = (Side.VAL, Side.TEST, Side.EXTERNAL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +145,7 @@ def spoiled_by(connection: Connection, before: Mapping[int, str]) -> Spoiled:
     """Compare the split in the database with the fixed sides that patients had before."""
     now = {row.id: row.side for row in connection.execute(select(patients).where(HAS_FRAMES))}
     moved = {key for key, side in now.items() if before.get(key, side) != side}
-    held_out = {key for key, side in now.items() if side in _HELD_OUT}
+    held_out = {key for key, side in now.items() if side in HELD_OUT_SIDES}
     tested = {key for key in held_out if now[key] != Side.VAL}
     runs = {*runs_using(connection, held_out, "fitted"), *runs_using(connection, tested, "tuned")}
     order = [side.value for side in Side]

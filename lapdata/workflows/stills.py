@@ -59,16 +59,11 @@ def require_room(root: Path, needed: int) -> None:
 
 
 def store_still(
-    root: Path,
-    source: Path,
-    name: str,
-    embedded: bytes | None = None,
-    withdrawn: Withdrawn | None = None,
+    root: Path, source: Path, name: str, embedded: bytes | None, withdrawn: Withdrawn
 ) -> Still:
     clean = clean_image(source if embedded is None else embedded)
     sha256 = hashlib.sha256(clean.content).hexdigest()
-    if withdrawn:
-        withdrawn.refuse_footage(f"{sha256} {name}")
+    withdrawn.refuse_footage(f"{sha256} {name}")
     image = f"frames/stills/{sha256[:2]}/{sha256[:32]}{clean.suffix}"
     if not (root / image).exists():
         write_whole(root / image, clean.content)

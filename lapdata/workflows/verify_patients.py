@@ -13,7 +13,6 @@ from lapdata.store.gate import NOT_HELD
 from lapdata.store.intake_lock import intake_lock
 from lapdata.store.store import Store
 from lapdata.store.tables import (
-    assignments,
     frames,
     patients,
     revisions,
@@ -24,7 +23,7 @@ from lapdata.store.tables import (
     withdrawals,
 )
 from lapdata.store.withdrawn import Withdrawn
-from lapdata.workflows.desk import IS_OPEN
+from lapdata.workflows.desk import IS_QUEUED
 from lapdata.workflows.links import linked_groups
 from lapdata.workflows.split_summary import spoiled_by
 
@@ -77,9 +76,8 @@ def leak_notes(connection: Connection) -> Iterator[str]:
 
 def privacy_faults(connection: Connection, withdrawn: Withdrawn) -> Iterator[Fault]:
     """`withdrawn` must have been read no later than the rows."""
-    handed_out = frames.c.id.in_(select(assignments.c.frame_id).where(IS_OPEN))
     for condition, cause in (
-        (~NOT_HELD & handed_out, "is held, but waits in somebody's queue"),
+        (~NOT_HELD & IS_QUEUED, "is held, but waits in somebody's queue"),
         (
             NOT_HELD & frames.c.sight.in_(HELD_BECAUSE) & (frames.c.by_hand == false()),
             "failed the screen and nobody released it, but it is not held; see `lapdata qc hold`",

@@ -1,6 +1,5 @@
 """What the gate asks of every picture of a video, for copies that show more than its frames."""
 
-import hashlib
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from lapdata.domain.errors import naming
 from lapdata.domain.privacy import MARGIN_S, Region, black_out, parse_regions
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.store.gate import IS_CLEARED, REGIONS
+from lapdata.store.recorded import checksum_of
 from lapdata.store.store import Store
 from lapdata.store.tables import frames
 from lapdata.store.withdrawn import Withdrawn
@@ -42,8 +42,7 @@ def video_privacy(
     store: Store, path: Path, progress: Progress = no_progress
 ) -> VideoPrivacy | None:
     """Screens the video's frames first. None if the workspace has no video with this content."""
-    with path.open("rb") as content:
-        key = hashlib.file_digest(content, "sha256").hexdigest()
+    key = checksum_of(path)
     with naming(path):
         Withdrawn(store).refuse_footage(key)
     theirs = frames.c.video_id == key

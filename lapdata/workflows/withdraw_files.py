@@ -13,16 +13,12 @@ from sqlalchemy import select
 
 from lapdata.store.cache import CACHE_FOLDER, erase_cached
 from lapdata.store.database import OLDER_FORMATS
+from lapdata.store.pages import PAGES
 from lapdata.store.store import Store
 from lapdata.store.tables import frames
 from lapdata.store.withdrawn import Withdrawn
 from lapdata.system.durable import sync_folder
-from lapdata.workflows.blackouts import PREVIEW_PAGE, WITH_THUMBNAILS
 from lapdata.workflows.evaluation_record import record_files
-from lapdata.workflows.held import HELD_PAGE
-
-PAGES = (HELD_PAGE, PREVIEW_PAGE, *WITH_THUMBNAILS)
-"""They show or name frames of any patient, and their commands write them again."""
 
 _PARTIAL = re.compile(r"\.[0-9a-f]{12}\.partial")
 _PICTURE = re.compile(

@@ -20,7 +20,6 @@ _TYPES: dict[str, dict[str, Any]] = {
     "words": {"ftype": fo.ListField, "subfield": fo.StringField},
     "integer": {"ftype": fo.IntField},
     "number": {"ftype": fo.FloatField},
-    "flag": {"ftype": fo.BooleanField},
     "mask": {"ftype": fo.EmbeddedDocumentField, "embedded_doc_type": fo.Segmentation},
     "heatmap": {"ftype": fo.EmbeddedDocumentField, "embedded_doc_type": fo.Heatmap},
 }

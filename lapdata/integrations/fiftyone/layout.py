@@ -7,7 +7,7 @@ DATASET = "lapdata"
 KEY = "frame"
 """The field that identifies a sample."""
 
-Kind = Literal["text", "words", "integer", "number", "flag", "mask", "heatmap"]
+Kind = Literal["text", "words", "integer", "number", "mask", "heatmap"]
 
 Legend = dict[int, tuple[str, str]]
 """A name and a colour for each value of a mask."""
