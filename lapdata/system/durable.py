@@ -41,7 +41,7 @@ def writing_to(path: Path | str) -> Iterator[None]:
         yield
     except OSError as error:
         if error.errno and error.filename is None:
-            error.filename = str(path)
+            error.filename = str(Path(path).absolute())
         raise
 
 
