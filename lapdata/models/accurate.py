@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from lapdata.models import losses
 from lapdata.models.backbones import STRIDES, Backbone
 from lapdata.models.encoder import CHANNELS, PATCH, Encoder
+from lapdata.models.layers import convolution, resized_logits
 from lapdata.models.segmenter import NetworkOptions, Segmenter, Truth, resized
 
 _TAPS = (-7, -4, -1)
@@ -39,27 +40,16 @@ class Encoded:
     views: Tensor | None = None
 
 
-def _convolution(
-    inputs: int, outputs: int, kernel: int, stride: int = 1, dilation: int = 1
-) -> nn.Sequential:
-    padding = dilation * (kernel // 2)
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, stride, padding, dilation, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(),
-    )
-
-
 class Context(nn.Module):
     """Narrows the features of some of the taps, and lets each patch see most of the frame."""
 
     def __init__(self, taps: range, channels: int) -> None:
         super().__init__()
         self._read = slice(taps.start * CHANNELS, taps.stop * CHANNELS)
-        self.narrow = _convolution(len(taps) * CHANNELS, channels, 1)
-        self.down = _convolution(channels, channels, 3, stride=2)
-        self.wide = nn.ModuleList(_convolution(channels, channels, 3, dilation=d) for d in (2, 3))
-        self.join = _convolution(channels, channels, 3)
+        self.narrow = convolution(len(taps) * CHANNELS, channels, 1)
+        self.down = convolution(channels, channels, 3, stride=2)
+        self.wide = nn.ModuleList(convolution(channels, channels, 3, dilation=d) for d in (2, 3))
+        self.join = convolution(channels, channels, 3)
 
     def forward(self, encoded: Encoded) -> Tensor:
         patches = self.narrow(F.dropout2d(encoded.features[:, self._read], _DROPOUT, self.training))
@@ -80,8 +70,8 @@ class Pyramid(nn.Module):
 
     def __init__(self, inputs: list[int], channels: int) -> None:
         super().__init__()
-        self.lateral = nn.ModuleList(_convolution(count, channels, 1) for count in inputs)
-        self.wide = _convolution(channels, channels, 3, dilation=2)
+        self.lateral = nn.ModuleList(convolution(count, channels, 1) for count in inputs)
+        self.wide = convolution(channels, channels, 3, dilation=2)
 
     def forward(self, maps: list[Tensor]) -> Tensor:
         eighth, sixteenth, coarsest = (
@@ -97,12 +87,12 @@ class Edges(nn.Module):
 
     def __init__(self, inputs: int, finest: int, channels: int, class_count: int) -> None:
         super().__init__()
-        self.join = _convolution(inputs, channels, 3)
+        self.join = convolution(inputs, channels, 3)
         self.coarse = nn.Conv2d(channels, class_count, 1)
         self.narrow = nn.Conv2d(channels, _FINE_CHANNELS, 1)
-        self.detail = _convolution(finest, _FINE_CHANNELS, 1)
+        self.detail = convolution(finest, _FINE_CHANNELS, 1)
         self.fine = nn.Sequential(
-            _convolution(_FINE_CHANNELS, _FINE_CHANNELS, 3),
+            convolution(_FINE_CHANNELS, _FINE_CHANNELS, 3),
             nn.Conv2d(_FINE_CHANNELS, class_count, 1),
         )
 
@@ -177,16 +167,16 @@ class AccurateNet(Segmenter):
             self.from_backbone(seen, finest),
             self.from_both(both, finest),
         )
-        return [resized(logits.float().contiguous(), like) for logits in votes]
+        return [resized_logits(logits, like) for logits in votes]
 
     def forward(self, pictures: Tensor) -> Tensor:
-        return _verdict(self._votes(pictures, Encoded(self.encode(pictures)), pictures))
+        return _consensus(self._votes(pictures, Encoded(self.encode(pictures)), pictures))
 
     def loss(
         self, pictures: Tensor, truth: Truth, encoded: Encoded | None = None
     ) -> tuple[Tensor, Tensor]:
         votes = self._votes(pictures, encoded or Encoded(self.encode(pictures)), truth.masks)
-        return self.objective(votes, truth), _verdict(votes).detach()
+        return self.objective(votes, truth), _consensus(votes).detach()
 
     def load_pretrained(self, weights: Path | None) -> None:
         self.encoder.load_pretrained(weights)
@@ -196,7 +186,7 @@ class AccurateNet(Segmenter):
         self.backbone.freeze_first_stage()
 
 
-def _verdict(votes: list[Tensor]) -> Tensor:
+def _consensus(votes: list[Tensor]) -> Tensor:
     return (sum(votes[1:], votes[0]) / len(votes)).log_softmax(1)
 
 

@@ -3,6 +3,7 @@
 models/amay-net.md says which parts are the paper's and which fill its gaps.
 """
 
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,7 +13,8 @@ from torch.nn import functional as F
 
 from lapdata.domain.classes import BACKGROUND, IGNORE
 from lapdata.models import losses
-from lapdata.models.backbones import STRIDES, Backbone
+from lapdata.models.backbones import Backbone
+from lapdata.models.layers import convolution, on_padded, resized_logits
 from lapdata.models.segmenter import NetworkOptions, Segmenter, Truth, resized
 
 _HEAD_CHANNELS = 64
@@ -30,12 +32,7 @@ class AmayOptions(NetworkOptions):
     adaptive: bool = False
 
 
-def _cbs(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.SiLU(),
-    )
+_cbs = partial(convolution, activation=nn.SiLU)
 
 
 class MultiScale(nn.Module):
@@ -148,10 +145,8 @@ class AmayNet(Segmenter):
         self.boxes = nn.Conv2d(_HEAD_CHANNELS, 4, 1)
         self.objective = AmayLoss(options, class_count)
 
-    def _features(self, pictures: Tensor) -> Tensor:
+    def _features(self, padded: Tensor) -> Tensor:
         """The head's features at stride 4."""
-        height, width = pictures.shape[-2:]
-        padded = F.pad(pictures, (0, -width % STRIDES[-1], 0, -height % STRIDES[-1]))
         finest, *coarser = self.backbone(padded)
         eighth, sixteenth, coarsest = (
             lateral(maps) for lateral, maps in zip(self.lateral, coarser, strict=True)
@@ -159,19 +154,18 @@ class AmayNet(Segmenter):
         top_down = eighth + resized(sixteenth + resized(coarsest, sixteenth), eighth)
         context = self.attention(self.multiscale(self.fuse(top_down)))
         features: Tensor = self.refine(resized(self.narrow(context), finest) + self.detail(finest))
-        return features[..., : -(-height // STRIDES[0]), : -(-width // STRIDES[0])]
+        return features
 
     def _logits(self, features: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
-        # Few channels: from here on, planes are faster than channels last.
         logits = torch.cat([self.classes(features), self.objectness(features)], 1)
-        logits = resized(logits.float().contiguous(), like)
+        logits = resized_logits(logits, like)
         return logits[:, :-1], logits[:, -1:]
 
     def forward(self, pictures: Tensor) -> Tensor:
-        return gated_log_probabilities(*self._logits(self._features(pictures), pictures))
+        return gated_log_probabilities(*self._logits(on_padded(self._features, pictures), pictures))
 
     def loss(self, pictures: Tensor, truth: Truth) -> tuple[Tensor, Tensor]:
-        features = self._features(pictures)
+        features = on_padded(self._features, pictures)
         classes, objectness = self._logits(features, truth.masks)
         log_probabilities = gated_log_probabilities(classes, objectness)
         boxes = self.boxes(features).float().sigmoid()

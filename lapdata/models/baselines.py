@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from lapdata.domain.classes import IGNORE
 from lapdata.models import losses
 from lapdata.models.backbones import STRIDES, Backbone
+from lapdata.models.layers import on_padded, resized_logits
 from lapdata.models.ranks import whole_batch
 from lapdata.models.segmenter import NetworkOptions, Segmenter, Truth, resized
 
@@ -55,16 +56,14 @@ class Baseline(Segmenter):
     def _decode(self, maps: list[Tensor]) -> Tensor:
         """Features from the backbone's maps, which come the finest first."""
 
+    def _logits(self, padded: Tensor) -> Tensor:
+        logits: Tensor = self.classes(self._decode(self.backbone(padded)))
+        return logits
+
     def _log_probabilities(self, pictures: Tensor, like: Tensor) -> Tensor:
-        height, width = pictures.shape[-2:]
         # A group norm needs more than one value, even in the coarsest map.
-        right = max(-width % STRIDES[-1], 2 * STRIDES[-1] - width)
-        padded = F.pad(pictures, (0, right, 0, -height % STRIDES[-1]))
-        logits = self.classes(self._decode(self.backbone(padded)))
-        stride = padded.shape[-1] // logits.shape[-1]
-        logits = logits[..., : -(-height // stride), : -(-width // stride)]
-        # Few channels: from here on, planes are faster than channels last.
-        return resized(logits.float().contiguous(), like).log_softmax(1)
+        logits = on_padded(self._logits, pictures, least_width=2 * STRIDES[-1])
+        return resized_logits(logits, like).log_softmax(1)
 
     def forward(self, pictures: Tensor) -> Tensor:
         return self._log_probabilities(pictures, pictures)

@@ -1,17 +1,17 @@
 """What the networks share that see several frames at once."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Literal
 
 import torch
 from pydantic import Field, field_validator
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from lapdata.domain.clips import CLIP_FRAMES
-from lapdata.models.backbones import STRIDES
 from lapdata.models.boundary_losses import region_loss
-from lapdata.models.segmenter import NetworkOptions, Segmenter, Truth, resized
+from lapdata.models.layers import on_padded, resized_logits
+from lapdata.models.segmenter import NetworkOptions, Segmenter, Truth
 
 
 class ClipOptions(NetworkOptions):
@@ -69,12 +69,8 @@ class ClipSegmenter(Segmenter):
     def _logits(self, clips: Tensor, wanted: Tensor | None, like: Tensor) -> Tensor:
         if clips.ndim == 4:
             clips = clips[:, None].expand(-1, self.clip_frames, -1, -1, -1)
-        batch, frames, _, height, width = clips.shape
+        batch, frames = clips.shape[:2]
         if wanted is None:
             wanted = torch.arange(frames // 2, batch * frames, frames, device=clips.device)
-        padded = F.pad(clips.flatten(0, 1), (0, -width % STRIDES[-1], 0, -height % STRIDES[-1]))
-        maps = self.maps(padded, frames, wanted)
-        stride = padded.shape[-1] // maps.shape[-1]
-        inside = maps[..., : -(-height // stride), : -(-width // stride)]
-        # Few channels: from here on, planes are faster than channels last.
-        return resized(inside.float().contiguous(), like)
+        maps = partial(self.maps, frames=frames, wanted=wanted)
+        return resized_logits(on_padded(maps, clips.flatten(0, 1)), like)

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from lapdata.models import losses
 from lapdata.models.encoder import PATCH, Encoder
+from lapdata.models.layers import resized_logits
 from lapdata.models.patch_head import PatchHead
 from lapdata.models.segmenter import NetworkOptions, Segmenter, Truth, resized
 
@@ -34,7 +35,7 @@ class QuickNet(Segmenter):
     def forward(self, pictures: Tensor) -> Tensor:
         height, width = pictures.shape[-2:]
         patches, _ = self.backbone(F.pad(pictures, (0, -width % PATCH, 0, -height % PATCH)))
-        return resized(self.head(patches).float().contiguous(), pictures).log_softmax(1)
+        return resized_logits(self.head(patches), pictures).log_softmax(1)
 
     def loss(self, pictures: Tensor, truth: Truth) -> tuple[Tensor, Tensor]:
         log_probabilities = resized(self(pictures), truth.masks)

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from lapdata.models.backbones import STRIDES
 from lapdata.models.clip_segmenter import ClipOptions, ClipSegmenter
 from lapdata.models.encoder import CHANNELS, PATCH, Encoder
+from lapdata.models.layers import convolution
 
 _HEADS = 6
 _TUBELETS = "embeddings.patch_embeddings.projection"
@@ -23,12 +24,8 @@ class VivitOptions(ClipOptions):
 
 
 def _enlarging(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Upsample(scale_factor=2, mode="bilinear"),
-        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(),
-    )
+    doubling = nn.Upsample(scale_factor=2, mode="bilinear")
+    return nn.Sequential(doubling, *convolution(inputs, outputs, 3))
 
 
 class Vivit(ClipSegmenter):
