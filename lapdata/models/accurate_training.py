@@ -30,9 +30,10 @@ def _feature_cache(root: Path, network: AccurateNet, size: Size) -> FrameCache:
             scales = np.abs(features).max((0, 1)) / 127 + 1e-12
             yield {"features": np.rint(features / scales).astype(np.int8), "scales": scales}
 
-    # Any layer tells the published weights from a seed's random ones.
-    layer = network.encoder.vit.state_dict()["pos_embed"]
-    weights = hashlib.sha256(layer.numpy().tobytes()).hexdigest()[:8]
+    digest = hashlib.sha256()
+    for layer in network.encoder.state_dict().values():
+        digest.update(layer.contiguous().numpy().data)
+    weights = digest.hexdigest()[:8]
     blocks = "-".join(map(str, network.taps))
     return FrameCache(root, f"accurate-{weights}-{blocks}-{size[0]}x{size[1]}", encode)
 

@@ -3,22 +3,17 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from lapdata.domain.arrays import Mask
-from lapdata.domain.errors import naming
 from lapdata.domain.examples import Example
 from lapdata.domain.merging import Merge
 from lapdata.domain.progress import Progress, no_progress
-from lapdata.formats.masks import read_mask
-from lapdata.metrics.overlap import confusion_matrix
 from lapdata.models import run_files, validation
 from lapdata.models.encoder import FEATURE_SIZE, FeatureCache
-from lapdata.models.patch_head import LabelledPatches, PatchHead, fit_head
+from lapdata.models.patch_head import LabelledPatches, fit_head
 from lapdata.models.predictor import Prediction, merged
 from lapdata.models.quick import QuickNet
-from lapdata.models.reports import Outcome, TuningScores
+from lapdata.models.reports import Outcome
 from lapdata.models.run_files import RunCard
+from lapdata.models.samples import read_truth
 from lapdata.store.cache import Source
 from lapdata.system.parallel import in_threads
 
@@ -27,11 +22,6 @@ MOST_SCORED = 200
 
 def source_of(example: Example) -> Source:
     return Source(example.image, example.checksum)
-
-
-def merged_mask(example: Example, merge: Merge) -> Mask:
-    with naming(example.mask):
-        return merge.apply(read_mask(example.mask))
 
 
 def labelled_patches(
@@ -48,7 +38,7 @@ def labelled_patches(
     def labelled(example: Example) -> LabelledPatches:
         return LabelledPatches.of(
             lambda: features.get(source_of(example)).patches,
-            merged_mask(example, merge),
+            read_truth(example, merge),
             merge.looked_for(example.looked_for) | merged_away,
             class_count,
         )
@@ -69,23 +59,19 @@ def train_quick(
     """Fit, score on val, and leave the weights and the finished card in the folder."""
     scored = validation.spread(tuned, MOST_SCORED)
     features.fill([source_of(example) for example in (*fitted, *scored)], progress)
-    frames = labelled_patches(fitted, features, card.merge, len(card.classes))
-    network.head = fit_head(frames)
+    merge, class_count = card.merge, len(card.classes)
+    network.head = fit_head(labelled_patches(fitted, features, merge, class_count))
     run_files.write_tensors(folder / run_files.WEIGHTS, network.state_dict())
-    scores = _scores(network.head, scored, len(tuned), features, card) if tuned else None
+
+    def predicted(example: Example) -> Prediction:
+        patches = features.get(source_of(example)).patches
+        coarse = merged(network.head.probabilities(patches, FEATURE_SIZE), merge)
+        return Prediction(coarse, (example.width, example.height))
+
+    scores = None
+    if tuned:
+        predictions = map(predicted, scored)
+        scores = validation.scores_of(scored, predictions, merge, class_count, len(tuned))
     outcome = Outcome(FEATURE_SIZE, 1, 1, stopwatch(), "cpu", scores)
     run_files.write_card(folder, card.model_copy(update={"outcome": outcome}))
     return outcome
-
-
-def _scores(
-    head: PatchHead, scored: Sequence[Example], of: int, features: FeatureCache, card: RunCard
-) -> TuningScores:
-    merge, class_count = card.merge, len(card.classes)
-    matrix = np.zeros((class_count, class_count), np.int64)
-    for example in scored:
-        coarse = head.probabilities(features.get(source_of(example)).patches, FEATURE_SIZE)
-        mask = Prediction(merged(coarse, merge), (example.width, example.height)).mask()
-        known = merge.looked_for(example.looked_for)
-        matrix += confusion_matrix(mask, merged_mask(example, merge), class_count, known)
-    return validation.scores_from(matrix, merge, len(scored), of)

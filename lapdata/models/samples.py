@@ -39,15 +39,10 @@ def read_truth(example: Example, merge: Merge) -> Mask:
         return merge.apply(read_mask(example.mask))
 
 
-def read_example(example: Example, merge: Merge) -> tuple[Picture, Mask]:
+def read_small(example: Example, merge: Merge, size: Size) -> Sample:
     with naming(example.image):
         picture = read_picture(example.image)
-    return picture, read_truth(example, merge)
-
-
-def read_small(example: Example, merge: Merge, size: Size) -> Sample:
-    picture, mask = read_example(example, merge)
-    small_mask = cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT)
+    small_mask = cv2.resize(read_truth(example, merge), size, interpolation=cv2.INTER_NEAREST_EXACT)
     return shrunk(picture, size), np.asarray(small_mask), example
 
 

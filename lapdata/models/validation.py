@@ -1,6 +1,6 @@
 """Loss and Dice on frames that are not trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from statistics import fmean
 
@@ -12,7 +12,7 @@ from lapdata.domain.examples import Example
 from lapdata.domain.merging import Merge
 from lapdata.metrics.overlap import Counts, Tally, confusion_matrix
 from lapdata.models.devices import mixed_precision
-from lapdata.models.predictor import Predictor
+from lapdata.models.predictor import Prediction, Predictor
 from lapdata.models.reports import TuningScores
 from lapdata.models.samples import as_batch, read_small_clip, read_truth
 from lapdata.models.segmenter import Truth
@@ -64,19 +64,26 @@ def loss_and_dice(
 def tuning_scores(
     predictor: Predictor, examples: Sequence[Example], class_count: int, at_most: float
 ) -> TuningScores:
-    merge, scored = predictor.merge, spread(examples, at_most)
+    scored = spread(examples, at_most)
+    keyed = predictor.predict_files((None, e.clip or [e.image]) for e in scored)
+    predictions = (prediction for _, prediction in keyed)
+    return scores_of(scored, predictions, predictor.merge, class_count, len(examples))
+
+
+def scores_of(
+    scored: Sequence[Example],
+    predictions: Iterable[Prediction],
+    merge: Merge,
+    class_count: int,
+    of_frames: int,
+) -> TuningScores:
     truths = in_threads(lambda example: read_truth(example, merge), scored)
-    predictions = predictor.predict_files((e, e.clip or [e.image]) for e in scored)
     matrix = np.zeros((class_count, class_count), np.int64)
-    for truth, (example, prediction) in zip(truths, predictions, strict=True):
+    for example, truth, prediction in zip(scored, truths, predictions, strict=True):
         known = merge.looked_for(example.looked_for)
         matrix += confusion_matrix(prediction.mask(), truth, class_count, known)
-    return scores_from(matrix, merge, len(scored), len(examples))
-
-
-def scores_from(matrix: Tally, merge: Merge, frames: int, of_frames: int) -> TuningScores:
     dice = Counts.from_confusion(matrix).dice
     by_name = {
         c.name: None if np.isnan(dice[c.id]) else float(dice[c.id]) for c in merge.classes[1:]
     }
-    return TuningScores(by_name, mean_dice(matrix), frames, of_frames)
+    return TuningScores(by_name, mean_dice(matrix), len(scored), of_frames)

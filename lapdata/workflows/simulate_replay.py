@@ -12,7 +12,8 @@ from lapdata.domain.merging import Merge
 from lapdata.domain.progress import Progress
 from lapdata.metrics.overlap import Counts, confusion_matrix
 from lapdata.models.patch_head import LabelledPatches, PatchHead, cell_mask, fit_head
-from lapdata.models.quick_training import MOST_SCORED, labelled_patches, merged_mask, source_of
+from lapdata.models.quick_training import MOST_SCORED, labelled_patches, source_of
+from lapdata.models.samples import read_truth
 from lapdata.models.validation import spread
 from lapdata.selection.spacing import Lineup
 from lapdata.selection.strategies import DEFAULT_POOL, Strategy, choose
@@ -39,7 +40,7 @@ class Replay:
         self._examples = examples_of(store, rows, progress)
         self._looking = Looking(store, rows, None, DEFAULT_POOL, device, progress)
         self._features = self._looking.features
-        self._val = [(e, cell_mask(merged_mask(e, self._merge))) for e in spread(val, MOST_SCORED)]
+        self._val = [(e, cell_mask(read_truth(e, self._merge))) for e in spread(val, MOST_SCORED)]
         self._features.fill([source_of(example) for example, _ in self._val], progress)
         self.val_frames = len(self._val)
 

@@ -80,6 +80,14 @@ def test_a_frame_is_encoded_once_for_all_runs_with_the_same_encoder(tmp_path, en
     assert sum(encodings) == 10
 
 
+def test_an_encoder_that_differs_in_one_layer_shares_no_features(tmp_path, encodings):
+    examples, card = examples_in(tmp_path, 2), tiny_card("accurate")
+    trainer = trainer_for(tmp_path, card, examples)
+    trainer._network.encoder.vit.norm.bias += 1
+    trainer.encode(tmp_path, no_progress)
+    assert sum(encodings) == 4
+
+
 def test_a_short_budget_fits_on_the_frames_that_it_can_encode(tmp_path, encodings):
     examples, card = examples_in(tmp_path, 20), tiny_card("accurate", minutes=1)
     left_out = [
