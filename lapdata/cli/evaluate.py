@@ -103,13 +103,15 @@ def evaluate(
 
 
 def _show(result: "Evaluation") -> None:
+    from lapdata.metrics.summary import FEWEST_PATIENTS
+
     patients = len(result.by_patient)
     say(f"{result.title}: {count(len(result.frames), 'frame')} of {count(patients, 'patient')}\n")
     show_summary(result.summary, result.conventions)
     say(
         f"Intervals come from resampling the {patients} patients; few make them too narrow."
-        if patients > 1
-        else "One patient gives no interval."
+        if patients >= FEWEST_PATIENTS
+        else f"Under {FEWEST_PATIENTS} patients give no interval: these scores may be far off."
     )
     for kind, groups in result.groups().items():
         if len(groups) > (0 if kind == "tag" else 1):

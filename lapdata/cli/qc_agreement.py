@@ -49,7 +49,7 @@ def agreement(
     say("both, one: the frames in which both sides drew the class, or only one.")
     say("Dice and kappa pool all pixels. Presence is the kappa of which frames hold the class.")
     say(f"Surface Dice is a mean over frames, within {report.tolerance:g} px.")
-    say("95% intervals draw whole patients; a score that rests on one patient has none.")
+    say("95% intervals draw whole patients; a score that rests on under six has none.")
     say("– is undefined: neither side drew the class or, for presence, both always did.")
     show_awaited(report.awaited)
     return suggest("lapdata status")

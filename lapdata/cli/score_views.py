@@ -49,7 +49,7 @@ def _with_deviation(score: "Spread", digits: int) -> str:
 def show_summary(summary: "Summary", conventions: "Conventions") -> None:
     others = ("iou", "precision", "recall")
     rows = [(item.name, item.frames, item.pooled) for item in summary.classes]
-    intervals = (summary.patients or 0) > 1
+    intervals = summary.mean.pooled["dice"].interval is not None
     show_table(
         ["class", "frames", "Dice [95%]" if intervals else "Dice", "IoU", "precision", "recall"],
         [

@@ -47,10 +47,6 @@ class Merge:
     def to_json(self) -> list[list[int]]:
         return [list(group) for group in self.groups]
 
-    @classmethod
-    def from_json(cls, record: Sequence[Sequence[int]], classes: ClassSet) -> "Merge":
-        return cls(record, classes)
-
     def apply(self, mask: Mask) -> Mask:
         """The merged mask: `mask` itself if nothing is merged."""
         if not self.groups:

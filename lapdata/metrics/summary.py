@@ -16,6 +16,9 @@ PER_FRAME = (
     *("mae", "e_measure", "mean_e_measure", "hd95", "surface_dice", "outline_to_redraw"),
 )
 RESAMPLES = 2000
+FEWEST_PATIENTS = 6
+"""For an interval, which cannot reach beyond its patients' own scores. Five patients all lie on
+one side of the typical one once in sixteen times, which is more than 5%."""
 
 Interval = tuple[float, float]
 
@@ -90,13 +93,12 @@ def summarise(
     names: Mapping[int, str],
     patients: Sequence[str] | None = None,
     seed: int = 0,
-    fewest_patients: int = 2,
     pooled: Sequence[str] = POOLED,
 ) -> Summary:
     """Summarise the foreground classes in `names`. With each frame's patient, add 95% intervals.
 
     An interval comes from drawing whole patients with replacement. A score that rests on fewer
-    than `fewest_patients` has none. `pooled` names properties of `Counts`.
+    than FEWEST_PATIENTS has none. `pooled` names properties of `Counts`.
     """
     owners = np.unique(patients or [""] * len(frames), return_inverse=True)[1]
     draws = _draws(int(owners.max(initial=0)) + 1, seed)
@@ -105,7 +107,7 @@ def summarise(
     for (class_id, name), item in zip(names.items(), resampled, strict=True):
         spreads = {}
         for metric, values in item.values.items():
-            mean = item.per_frame[metric].result(fewest_patients)
+            mean = item.per_frame[metric].result()
             deviation = float(values.std(ddof=1)) if values.size > 1 else math.nan
             undefined = item.known - values.size
             spreads[metric] = Spread(mean.value, deviation, mean.interval, values.size, undefined)
@@ -118,13 +120,13 @@ def summarise(
                 unknown=len(frames) - item.known,
                 missed=sum(score.missed for score in item.scores),
                 false_alarms=sum(score.false_alarm for score in item.scores),
-                pooled={m: score.result(fewest_patients) for m, score in item.pooled.items()},
+                pooled={m: score.result() for m, score in item.pooled.items()},
                 per_frame=spreads,
             )
         )
     mean_of_classes = ClassMean(
-        {m: _mean([c.pooled[m] for c in resampled]).result(fewest_patients) for m in pooled},
-        {m: _mean([c.per_frame[m] for c in resampled]).result(fewest_patients) for m in PER_FRAME},
+        {m: _mean([c.pooled[m] for c in resampled]).result() for m in pooled},
+        {m: _mean([c.per_frame[m] for c in resampled]).result() for m in PER_FRAME},
     )
     return Summary(len(frames), len(set(patients)) if patients else None, classes, mean_of_classes)
 
@@ -135,7 +137,6 @@ def paired_difference(
     class_ids: Collection[int],
     patients: Sequence[str],
     seed: int = 0,
-    fewest_patients: int = 2,
 ) -> Difference:
     """Two models' scores of the same frames. Each resample draws the same patients for both, so
     that how hard a patient is cancels out."""
@@ -149,7 +150,7 @@ def paired_difference(
 
     draws = _draws(count, seed)
     *classes, mean = (
-        {m: ours[m].less(theirs[m]).result(fewest_patients) for m in PER_FRAME}
+        {m: ours[m].less(theirs[m]).result() for m in PER_FRAME}
         for ours, theirs in zip(headline(frames, draws), headline(baseline, draws), strict=True)
     )
     alone = np.eye(count, dtype=np.int64)
@@ -179,8 +180,8 @@ class _Resampled:
     def less(self, other: "_Resampled") -> "_Resampled":
         return _Resampled(self.values - other.values, self.defining & other.defining)
 
-    def result(self, fewest_patients: int) -> Estimate:
-        if self.defining.sum() < fewest_patients or math.isnan(self.values[0]):
+    def result(self) -> Estimate:
+        if self.defining.sum() < FEWEST_PATIENTS or math.isnan(self.values[0]):
             return Estimate(float(self.values[0]), None)
         low, high = np.nanpercentile(self.values[1:], [2.5, 97.5]).tolist()
         return Estimate(float(self.values[0]), (low, high))

@@ -40,7 +40,7 @@ class RunCard(BaseModel):
 
     @property
     def merge(self) -> Merge:
-        return Merge.from_json(self.merged, ClassSet.from_names(self.classes))
+        return Merge(self.merged, ClassSet.from_names(self.classes))
 
 
 def write_card(folder: Path, card: RunCard) -> None:

@@ -17,7 +17,7 @@ from lapdata.store.store import Store
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.compare_entrants import Entrants, Terms, find_entrants, plan_runs, trained
-from lapdata.workflows.comparison import FEWEST_PATIENTS, Compared, Comparison, Cost
+from lapdata.workflows.comparison import Compared, Comparison, Cost
 from lapdata.workflows.comparison_tables import as_csv, as_markdown
 from lapdata.workflows.evaluate import (
     clips_for,
@@ -95,14 +95,14 @@ def compare(
     notes += _unequal_training(store, runs.values())
 
     patients = [example.patient for example in field.examples]
-    baseline, statistics = scored[entrants.names[0]], (patients, seed, FEWEST_PATIENTS)
+    baseline = scored[entrants.names[0]]
     rows = [
         Compared(
             name,
-            summarise(own.frames, field.classes, *statistics),
+            summarise(own.frames, field.classes, patients, seed),
             None
             if own is baseline
-            else paired_difference(own.frames, baseline.frames, field.classes, *statistics),
+            else paired_difference(own.frames, baseline.frames, field.classes, patients, seed),
             own.over_time,
             own.cost,
         )

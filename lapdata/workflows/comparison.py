@@ -6,9 +6,6 @@ from lapdata.domain.errors import Problem
 from lapdata.metrics.summary import Difference, Summary
 from lapdata.workflows.evaluation import OverTime, Speed
 
-FEWEST_PATIENTS = 6
-"""For an interval. Five patients all favour one of two equal models one time in sixteen."""
-
 
 @dataclass(frozen=True, slots=True)
 class Cost:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 from lapdata.formats.spreadsheet import encode_csv
-from lapdata.metrics.summary import Estimate, Summary
-from lapdata.workflows.comparison import FEWEST_PATIENTS, Compared, Comparison, Cost
+from lapdata.metrics.summary import FEWEST_PATIENTS, Estimate, Summary
+from lapdata.workflows.comparison import Compared, Comparison, Cost
 from lapdata.workflows.evaluation import OverTime
 
 _TITLES = {

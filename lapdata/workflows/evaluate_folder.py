@@ -156,7 +156,7 @@ def _read_exports(store: Store, classes: ClassSet) -> list[_Export]:
         return [
             _Export(
                 release,
-                Merge.from_json(options["groups"], classes),
+                Merge(options["groups"], classes),
                 frozenset(item["id"] for item in options["classes"]),
                 frozenset(
                     connection.scalars(held.where(release_revisions.c.release_id == release))

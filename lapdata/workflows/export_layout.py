@@ -28,7 +28,7 @@ class Layout:
         self.formats: Sequence[str] = options["formats"]
         self.classes = tuple(LabelClass(**item) for item in options["classes"])
         self.has_masks = "masks" in self.formats or "clips" in self.formats
-        self._merge = Merge.from_json(options["groups"], known)
+        self._merge = Merge(options["groups"], known)
         self._unknown: dict[tuple[int, ...], tuple[int, ...]] = {}
         ids = [item.id for item in self.classes]
         kept = np.isin(self._merge.table, [IGNORE, *ids])
@@ -46,7 +46,7 @@ class Layout:
         looked_for: Iterable[tuple[int, ...]],
     ) -> Self:
         """A class that nobody has looked for in any of the frames is no part of the data set."""
-        merge = Merge.from_json(choices["groups"], known)
+        merge = Merge(choices["groups"], known)
         # One part of a merged class is enough, or what was drawn of it would be lost.
         parts = set[int]().union(*looked_for)
         searched = {int(merge.table[part]) for part in parts} - {BACKGROUND}

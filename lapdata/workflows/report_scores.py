@@ -101,7 +101,7 @@ def latest_scores(store: Store) -> Scores:
 
 
 def _side(store: Store, record: Record, overlays: dict[str, list[bytes]]) -> SideScores:
-    classes = Merge.from_json(record.merge, store.classes()).classes
+    classes = Merge(record.merge, store.classes()).classes
     names = {item.id: item.name for item in classes}
     # A screen that was turned on since, with no weights, leaves the frames behind the gate.
     with suppress(InputError):

@@ -17,7 +17,7 @@ def test_a_group_takes_its_lowest_id_and_a_joined_name():
     ]
     mask = np.array([[0, 1, 2], [3, 255, 3]], np.uint8)
     assert merge.apply(mask).tolist() == merge.table[mask].tolist() == [[0, 1, 2], [1, 255, 1]]
-    assert Merge.from_json(merge.to_json(), CLASSES).classes == merge.classes
+    assert Merge(merge.to_json(), CLASSES).classes == merge.classes
     assert Merge.parse(["3,1"], CLASSES).groups == merge.groups
 
 

@@ -31,7 +31,7 @@ def test_scores_equal_scikit_learn_s_and_do_not_depend_on_who_is_first(seed):
     random = np.random.default_rng(seed)
     first = blocks(random)
     second = np.where(blocks(random) == 0, np.roll(first, 1, axis=2), blocks(random))
-    patients = list("abcd" * 3)
+    patients = list("abcdef" * 2)
     found = agreement_of(first, second, patients)
     counted = (first != 255) & (second != 255)
     for item in found.classes[:2]:
@@ -44,16 +44,17 @@ def test_scores_equal_scikit_learn_s_and_do_not_depend_on_who_is_first(seed):
     swapped = agreement_of(second, first, patients).mean
     for name in ("dice", "frame_dice", "surface_dice", "kappa", "presence_kappa"):
         ours, theirs = getattr(found.mean, name), getattr(swapped, name)
-        assert (ours.value, *ours.interval) == pytest.approx((theirs.value, *theirs.interval))
+        assert ours.value == pytest.approx(theirs.value)
+        assert ours.interval == pytest.approx(theirs.interval)
 
 
 def test_intervals_draw_patients_and_not_frames():
     full = np.zeros((8, 8), np.uint8)
     full[:4] = 1
     firsts, seconds = [full] * 40, [full] * 20 + [1 - full] * 20
-    two = agreement_of(firsts, seconds, ["a"] * 20 + ["b"] * 20).classes[0].scores.kappa
+    eight = agreement_of(firsts, seconds, sorted("abcdefgh" * 5)).classes[0].scores.kappa
     forty = agreement_of(firsts, seconds, list(map(str, range(40)))).classes[0].scores.kappa
-    assert (two.value, two.interval) == (0, (-1, 1))
+    assert (eight.value, eight.interval) == (0, (-0.75, 0.75))
     assert forty.interval == pytest.approx((-0.3, 0.3), abs=0.06)
     assert agreement_of(firsts, seconds, ["a"] * 40).classes[0].scores.kappa.interval is None
 

@@ -32,9 +32,5 @@ def test_whole_patients_are_drawn_and_not_frames():
 
 
 def test_too_few_patients_give_no_interval():
-    frames, patients = [found(n) for n in (20, 40, 60)], list("abc")
-    assert (
-        paired_difference(frames, frames[::-1], [1], patients, 0, 4).mean["dice"].interval is None
-    )
-    assert summarise(frames, {1: "all"}, patients, 0, 4).mean.pooled["dice"].interval is None
-    assert summarise(frames, {1: "all"}, patients, 0, 3).mean.pooled["dice"].interval
+    frames, patients = [found(n) for n in range(20, 70, 10)], list("abcde")
+    assert paired_difference(frames, frames[::-1], [1], patients).mean["dice"].interval is None

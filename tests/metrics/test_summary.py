@@ -42,10 +42,11 @@ def test_the_bootstrap_draws_patients_so_more_frames_of_them_do_not_narrow_it():
     assert interval(1) == pytest.approx(np.percentile(recalls.mean(1), [2.5, 97.5]), abs=0.02)
 
 
-def test_a_score_that_rests_on_one_patient_has_no_interval():
+def test_a_score_that_rests_on_under_six_patients_has_no_interval():
     tool = score_frame(boxes((2, 0, 5, 0, 5)), boxes((2, 0, 9, 0, 5)))
-    liver, only_once = summarise([covering(5), covering(7), tool], NAMES, list("abb")).classes
-    assert liver.pooled["dice"].interval == pytest.approx((10 / 15, 14 / 17))
-    assert only_once.pooled["dice"].interval is only_once.per_frame["hd95"].interval is None
+    frames = [covering(5)] * 6 + [tool] * 10
+    liver, in_five = summarise(frames, NAMES, list("abcdef" + "abcde" * 2)).classes
+    assert liver.pooled["dice"].interval == pytest.approx((10 / 15, 10 / 15))
+    assert in_five.pooled["dice"].interval is in_five.per_frame["hd95"].interval is None
     alone = summarise([covering(5), covering(7)], NAMES, list("aa"))
     assert alone.mean.pooled["dice"].interval is None

@@ -32,7 +32,7 @@ def test_each_pair_and_each_annotator_against_the_truth(workspace, cli):
     pedicle, vein = pair["agreement"]["classes"][:2]
     assert (pair["people"], pedicle["both"], vein["neither"]) == ([*DRAWINGS][:2], 3, 3)
     assert pedicle["scores"]["dice"]["value"] == pytest.approx(17 / 21)
-    assert pedicle["scores"]["surface_dice"] == {"value": 1, "interval": [1, 1]}
+    assert pedicle["scores"]["surface_dice"] == {"value": 1, "interval": None}
     assert vein["scores"]["kappa"] == {"value": None, "interval": None}
 
     truth = np.array([drawn_still(f"{patient}_0.png")[1] for patient in "abc"]).ravel()

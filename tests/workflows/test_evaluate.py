@@ -98,7 +98,7 @@ def test_table_tables_and_plots(workspace, cli):
     shown = cli("evaluate", "--out", "scores").out
     for text in (
         '"first" on val (tuning scores)',
-        "One patient gives no",
+        "Under 6 patients give no",
         "t-IoU",
         "ECE",
         "frames/s",
@@ -124,7 +124,7 @@ def test_another_tools_masks_by_patient_centre_and_tag(workspace, masks, cli):
     result = cli("evaluate", "--split", "test", "--predictions", masks, "--json").json
     box = result["summary"]["classes"][1]
     assert box["pooled"]["dice"]["value"] == 14 / 16
-    assert box["per_frame"]["hd95"]["interval"] == [2, 2]
+    assert (box["per_frame"]["hd95"]["mean"], box["per_frame"]["hd95"]["interval"]) == (2, None)
     assert {name: group["frames"] for name, group in result["by_centre"].items()} == {
         "": 6,
         "north": 3,
