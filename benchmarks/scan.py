@@ -20,8 +20,7 @@ from mambapy.mamba import MambaBlock
 from benchmarks.timing import Ratio
 from lapdata.models import mamba
 from lapdata.models.architectures import build_network
-from lapdata.models.devices import mixed_precision, on_device
-from lapdata.models.hardware import describe_hardware
+from lapdata.models.devices import describe_hardware, mixed_precision, on_device
 from lapdata.models.recipes import load_recipe
 from lapdata.models.scan import portable, selective_scan
 from lapdata.models.scan.loop import scan_by_loop

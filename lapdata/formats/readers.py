@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from lapdata.domain.classes import ClassSet
 from lapdata.domain.errors import InputError, Problem, UsageError, did_you_mean, naming
 from lapdata.domain.label_map import LabelMap
 from lapdata.formats.annotated import AnnotatedImage, Reading
@@ -85,7 +84,7 @@ def recognise(path: Path) -> str:
 
 
 def find_sources(path: Path, format: str) -> list[Path]:
-    """The files to hand to `read_source`, in a fixed order. Finding none is an error."""
+    """The files to hand to `list_readings`, in a fixed order. Finding none is an error."""
     if format not in FORMATS:
         raise UsageError(f'unknown format "{format}"{did_you_mean(format, FORMATS)}')
     with naming(path):
@@ -115,14 +114,6 @@ def finish_reading(reading: Reading | Problem) -> AnnotatedImage | Problem:
         return reading.read()
     except InputError as error:
         return Problem(str(reading.source), str(error))
-
-
-def read_source(
-    source: Path, format: str, classes: ClassSet, root: Path, encoding: str | None = None
-) -> list[AnnotatedImage | Problem]:
-    """Each picture of one source, or why it cannot be used."""
-    labels = classes if isinstance(classes, LabelMap) else LabelMap(classes)
-    return list(map(finish_reading, list_readings(source, format, labels, root, encoding)))
 
 
 def _sample(sources: list[Path]) -> list[Path]:

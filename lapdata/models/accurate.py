@@ -182,9 +182,6 @@ class AccurateNet(Segmenter):
         self.encoder.load_pretrained(weights)
         self.backbone.load_pretrained(weights)
 
-    def freeze_first_stage(self) -> None:
-        self.backbone.freeze_first_stage()
-
 
 def _consensus(votes: list[Tensor]) -> Tensor:
     return (sum(votes[1:], votes[0]) / len(votes)).log_softmax(1)

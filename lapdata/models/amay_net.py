@@ -4,7 +4,6 @@ models/amay-net.md says which parts are the paper's and which fill its gaps.
 """
 
 from functools import partial
-from pathlib import Path
 
 import torch
 from pydantic import Field
@@ -170,9 +169,3 @@ class AmayNet(Segmenter):
         log_probabilities = gated_log_probabilities(classes, objectness)
         boxes = self.boxes(features).float().sigmoid()
         return self.objective(log_probabilities, objectness, boxes, truth), log_probabilities
-
-    def load_pretrained(self, weights: Path | None) -> None:
-        self.backbone.load_pretrained(weights)
-
-    def freeze_first_stage(self) -> None:
-        self.backbone.freeze_first_stage()

@@ -4,7 +4,6 @@ That library is imported only when one of them is built. models/baselines.md des
 """
 
 from abc import abstractmethod
-from pathlib import Path
 from typing import Annotated
 
 import torch
@@ -71,12 +70,6 @@ class Baseline(Segmenter):
     def loss(self, pictures: Tensor, truth: Truth) -> tuple[Tensor, Tensor]:
         log_probabilities = self._log_probabilities(pictures, truth.masks)
         return dice_bce_loss(log_probabilities, truth), log_probabilities
-
-    def load_pretrained(self, weights: Path | None) -> None:
-        self.backbone.load_pretrained(weights)
-
-    def freeze_first_stage(self) -> None:
-        self.backbone.freeze_first_stage()
 
 
 class UNetOptions(NetworkOptions):

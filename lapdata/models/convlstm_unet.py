@@ -1,7 +1,5 @@
 """A U-Net with a convolutional LSTM over the clip at its deepest stage."""
 
-from pathlib import Path
-
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -54,9 +52,3 @@ class ConvLstmUNet(ClipSegmenter):
         features = self.unet._decode([maps[wanted] for maps in (*skips, deepest)])
         logits: Tensor = self.unet.classes(features)
         return logits
-
-    def load_pretrained(self, weights: Path | None) -> None:
-        self.unet.load_pretrained(weights)
-
-    def freeze_first_stage(self) -> None:
-        self.unet.freeze_first_stage()

@@ -1,4 +1,4 @@
-"""Choosing the device, and the precision that pays on it."""
+"""Choosing and naming the device, and the precision that pays on it."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
@@ -39,3 +39,13 @@ def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
     if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8:
         return torch.autocast("cuda", torch.bfloat16)
     return nullcontext()
+
+
+def describe_hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type == "cpu":
+        return (
+            f"CPU ({torch.backends.cpu.get_cpu_capability()}), threads: {torch.get_num_threads()}"
+        )
+    return str(device)

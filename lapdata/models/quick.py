@@ -1,6 +1,5 @@
 """The quick network: the frozen encoder and a light head. models/quick.md describes it."""
 
-from pathlib import Path
 from typing import Literal
 
 import torch
@@ -42,9 +41,6 @@ class QuickNet(Segmenter):
         alike = torch.ones(log_probabilities.shape[1], device=pictures.device)
         known = losses.marginal(log_probabilities, truth)
         return losses.focal_loss(known, truth.masks, alike, 0), log_probabilities
-
-    def load_pretrained(self, weights: Path | None) -> None:
-        self.backbone.load_pretrained(weights)
 
     def freeze_first_stage(self) -> None:
         self.backbone.requires_grad_(False)

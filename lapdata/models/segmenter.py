@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import cv2
 import numpy as np
@@ -54,7 +54,7 @@ class Segmenter(nn.Module, ABC):
     """
 
     Options: ClassVar[type[NetworkOptions]]
-    backbone: nn.Module
+    backbone: Any
     objective: nn.Module
     clip_frames = 1
 
@@ -66,13 +66,13 @@ class Segmenter(nn.Module, ABC):
     def loss(self, pictures: Tensor, truth: Truth) -> tuple[Tensor, Tensor]:
         """The loss, and log probabilities at the masks' size, which may be below the pictures'."""
 
-    @abstractmethod
     def load_pretrained(self, weights: Path | None) -> None:
         """Fill the backbone from the hub, or from the folder `weights`."""
+        self.backbone.load_pretrained(weights)
 
-    @abstractmethod
     def freeze_first_stage(self) -> None:
         """Stop training the backbone's finest layers, which cost most and change least."""
+        self.backbone.freeze_first_stage()
 
 
 def shrunk(picture: Picture, size: Size) -> Picture:

@@ -116,6 +116,3 @@ class Vivim(ClipSegmenter):
         for layer in self.mamba.modules():
             if isinstance(layer, MambaLayer):
                 layer.start_as_identity()
-
-    def freeze_first_stage(self) -> None:
-        self.backbone.freeze_first_stage()

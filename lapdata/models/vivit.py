@@ -1,7 +1,6 @@
 """ViViT, whose attention spans all the patches of a clip, with a light decoder."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from pydantic import Field
@@ -33,7 +32,6 @@ class Vivit(ClipSegmenter):
     has tokens of its own to decode."""
 
     Options = VivitOptions
-    backbone: Any
 
     def __init__(self, options: VivitOptions, class_count: int) -> None:
         from transformers import VivitConfig, VivitModel  # Takes seconds.

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import cast
 
 import av
 from av.container import Flags, InputContainer
@@ -60,7 +59,7 @@ def check_promises(
 
 def check_sound_ends_whole(container: InputContainer) -> None:
     """A stream with no index that was cut between two frames is often cut inside its sound."""
-    container.flags |= cast(int, Flags.no_parse.value)  # The parser drops the mark.
+    container.flags |= Flags.no_parse.value  # The parser drops the mark.
     for stream in container.streams.audio:
         stream.discard = Discard.default
         container.seek(max(0, (container.size or 0) - _TAIL_BYTES), unsupported_byte_offset=True)

@@ -3,8 +3,8 @@
 import struct
 from dataclasses import dataclass
 
-import av
 import numpy as np
+from av.filter import Graph
 from av.video.frame import VideoFrame
 from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
@@ -101,7 +101,7 @@ class Renderer:
 
 def _deinterlaced(frame: VideoFrame) -> VideoFrame:
     """The frame at the time of its first field; the second stays wherever it does not comb."""
-    graph = av.filter.Graph()
+    graph = Graph()
     graph.threads = 1
     source = graph.add(
         "buffer",

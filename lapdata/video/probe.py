@@ -50,11 +50,12 @@ def probe_video(path: Path) -> VideoInfo:
         frame = frames[0] if frames else next((f for p in packets for f in p.decode()), None)
         if frame is None:
             raise InputError("holds no frame that can be decoded")
+        start_s = frame.time or 0
         if duration_s <= 0 or stream.frames >= UNKNOWN_FRAME_COUNT:  # A live recording.
             times = (packet.pts * packet.time_base for packet in packets if packet.pts is not None)
-            duration_s = float(max(times, default=0)) - (frame.time or 0)
-        elif container_kind(container) == "matroska" and 0 < (frame.time or 0) < duration_s:
-            duration_s -= frame.time  # It states the end rather than the length.
+            duration_s = float(max(times, default=0)) - start_s
+        elif container_kind(container) == "matroska" and 0 < start_s < duration_s:
+            duration_s -= start_s  # It states the end rather than the length.
         width, height = read_display(stream, frame).size(frame)
         frame_rate = float(stream.average_rate or stream.guessed_rate or _USUAL_FRAME_RATE)
         recorded_at = _recorded_at(stream.metadata | container.metadata)

@@ -83,8 +83,7 @@ def plan_runs(
     Each network is built here with its weights. That finds every mistake before any training, and
     keeps downloads, screening and the painting of masks out of the first recipe's budget.
     """
-    from lapdata.models.devices import choose_device
-    from lapdata.models.hardware import describe_hardware
+    from lapdata.models.devices import choose_device, describe_hardware
     from lapdata.models.recipes import load_recipe
     from lapdata.models.run_files import RunCard
     from lapdata.models.training import starting_network

@@ -232,7 +232,7 @@ def measure_speed(predictor: "Predictor", examples: Sequence[Example]) -> Speed:
 
     A clip costs the same whatever its frames, so a still's time is that of a sliding clip.
     """
-    from lapdata.models.hardware import describe_hardware
+    from lapdata.models.devices import describe_hardware
 
     size = (examples[0].width, examples[0].height)
     timed = [example for example in examples if (example.width, example.height) == size]

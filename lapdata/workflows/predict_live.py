@@ -81,7 +81,7 @@ def predict_live(
         frames, rate, privacy = footage.frames(), footage.frame_rate, video_privacy(store, source)
     else:
         frames, rate, privacy = captured(capture), _CAPTURE_RATE, None
-    from lapdata.models.hardware import describe_hardware
+    from lapdata.models.devices import describe_hardware
     from lapdata.models.predictor import Predictor
 
     # Converting for ONNX Runtime would stall the stream, and it gains only on several pictures.

@@ -25,13 +25,13 @@ from lapdata.formats.label_studio_brush import encode_region
 from lapdata.formats.label_table import read_label_map
 from lapdata.formats.labelme import encode_labelme
 from lapdata.formats.patient_table import read_patient_table
-from lapdata.formats.readers import read_source
 from lapdata.formats.toml import read_toml
 from lapdata.geometry.bitmaps import shapes_from_mask
 from lapdata.geometry.rasterise import rasterise
 from lapdata.store.settings import Settings
 from lapdata.workflows.convert import convert
 from tests.coco_files import CATEGORIES, annotation, image
+from tests.formats.reading import read_source
 from tests.labelme_files import CLASSES, HEIGHT, SQUARE, WIDTH, encoded, noise, put, record
 
 SIZE = {"original_width": WIDTH, "original_height": HEIGHT}

@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from lapdata.domain.errors import Problem
 from lapdata.formats.coco import CocoImage, coco_regions, encode_coco
-from lapdata.formats.readers import read_source, recognise
+from lapdata.formats.readers import recognise
 from lapdata.geometry.rasterise import rasterise
 from tests.coco_files import (
     SQUARE,
@@ -17,6 +17,7 @@ from tests.coco_files import (
     uncompressed,
     write_coco,
 )
+from tests.formats.reading import read_source
 from tests.labelme_files import CLASSES, HEIGHT, WIDTH, encoded, noise, put
 
 SIZE = [HEIGHT, WIDTH]

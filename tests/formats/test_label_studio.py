@@ -8,8 +8,9 @@ from pycocotools import mask as coco_mask
 from lapdata.domain.classes import ClassSet
 from lapdata.domain.errors import Problem
 from lapdata.formats.label_studio_brush import decode_alpha
-from lapdata.formats.readers import read_source, recognise
+from lapdata.formats.readers import recognise
 from lapdata.geometry.bitmaps import shape_region
+from tests.formats.reading import read_source
 
 CLASSES = ClassSet.from_names(["background", "liver"])
 SIZE = {"original_width": 20, "original_height": 10}

@@ -10,9 +10,9 @@ from lapdata.domain.errors import Problem
 from lapdata.domain.shapes import Shape
 from lapdata.formats.images import read_picture
 from lapdata.formats.labelme import encode_labelme
-from lapdata.formats.readers import read_source
 from lapdata.geometry.bitmaps import mask_shape
 from lapdata.geometry.rasterise import rasterise
+from tests.formats.reading import read_source
 from tests.labelme_files import (
     CLASSES,
     HEIGHT,

@@ -7,8 +7,8 @@ from PIL import Image
 from lapdata.domain.errors import Problem
 from lapdata.formats.class_list import read_class_list
 from lapdata.formats.labelme import encode_labelme
-from lapdata.formats.readers import read_source
 from lapdata.geometry.rasterise import rasterise
+from tests.formats.reading import read_source
 from tests.labelme_files import CLASSES, encoded, in_base64, noise, put, record, write_labelme
 from tests.labelme_oracle import assert_labelme_agrees
 

@@ -28,7 +28,7 @@ from lapdata.domain.errors import LapdataError
 from lapdata.formats.label_table import read_label_map
 from lapdata.formats.class_list import classes_from_names, read_class_list
 from lapdata.formats.patient_table import read_patient_table
-from lapdata.formats.readers import read_source
+from tests.formats.reading import read_source
 from lapdata.formats.toml import read_toml
 from lapdata.geometry.rasterise import rasterise
 from lapdata.store.settings import Settings

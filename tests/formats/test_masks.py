@@ -10,8 +10,9 @@ from lapdata.domain.errors import InputError, Problem
 from lapdata.domain.label_map import LabelMap
 from lapdata.formats.class_list import read_class_list
 from lapdata.formats.masks import encode_mask, encode_mask_quickly, read_mask
-from lapdata.formats.readers import find_sources, read_source, recognise
+from lapdata.formats.readers import find_sources, recognise
 from lapdata.geometry.rasterise import rasterise
+from tests.formats.reading import read_source
 from tests.labelme_files import CLASSES, encoded, noise, put
 
 MASK = np.array([[0, 1, 2, 0], [255, 0, 3, 3]], np.uint8)

@@ -16,9 +16,10 @@ from lapdata.domain.label_map import LabelMap
 from lapdata.formats.class_list import read_class_list
 from lapdata.formats.images import picture_size
 from lapdata.formats.mask_labels import read_labelled_mask
-from lapdata.formats.readers import read_source, recognise
+from lapdata.formats.readers import recognise
 from lapdata.geometry.rasterise import rasterise
 from tests.coco_files import pycocotools_mask
+from tests.formats.reading import read_source
 from tests.labelme_oracle import assert_labelme_agrees
 
 pytestmark = pytest.mark.slow
