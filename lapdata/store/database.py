@@ -31,6 +31,9 @@ GUARDS = {
 
 _WAIT_FOR_LOCK_S = 120
 
+# It would print a traceback when Ctrl-C comes just as a connection closes.
+logging.getLogger("sqlalchemy.pool").addHandler(logging.NullHandler())
+
 
 def open_engine(path: Path | str, *, foreign_keys: bool = True, screen: bool = True) -> Engine:
     """`screen` is the workspace's setting, which the privacy gate asks for in SQL."""
@@ -57,7 +60,15 @@ def _naming(place: object) -> Iterator[None]:
     except exc.DatabaseError as error:
         if type(error) not in (exc.OperationalError, exc.DatabaseError):
             raise
-        raise LapdataError(f"{place}: {error.orig}") from error
+        raise LapdataError(f"{place}: {_first_cause(error)}") from error
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """On a full disk SQLite rolls all back, and then the way back to a savepoint fails too."""
+    first, earlier = error, error.__context__
+    while isinstance(earlier, exc.DatabaseError | sqlite3.Error):
+        first, earlier = earlier, earlier.__context__
+    return first
 
 
 @contextmanager

@@ -1,13 +1,16 @@
 """Run one function over many items on all cores, in order and in bounded memory."""
 
 import os
+import signal
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, wait
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
+
+from lapdata.domain.errors import LapdataError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -36,7 +39,7 @@ def in_threads(
 ) -> Generator[Result, None, None]:
     """For work that spends its time in codecs or on the disk. Starts at once."""
     with ThreadPoolExecutor(core_count()) as pool:
-        yield from _in_order(pool, function, items)
+        yield from _in_order(partial(pool.submit, function), items)
 
 
 def ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
@@ -61,23 +64,54 @@ def in_processes(function: Callable[[Item], Result], items: Iterable[Item]) -> I
     # Unlike multiprocessing, loky neither forks threads nor runs the user's script again.
     from loky import get_reusable_executor
 
-    here = partial(_in_folder, Path.cwd(), function)
-    yield from _in_order(get_reusable_executor(core_count()), here, chain(first, remaining))
+    pool, heeded = get_reusable_executor(core_count()), callable(signal.getsignal(signal.SIGINT))
+
+    def submit(item: Item) -> Future[Result]:
+        # A worker that this starts takes the mask over, and so Ctrl-C cannot break its imports.
+        _mask_ctrl_c(True)
+        try:
+            future: Future[Result] = pool.submit(_in_worker, Path.cwd(), heeded, function, item)
+            return future
+        finally:
+            _mask_ctrl_c(False)
+
+    try:
+        yield from _in_order(submit, chain(first, remaining))
+    except BrokenExecutor as error:
+        raise LapdataError(
+            "a worker process died, perhaps for want of memory; the same command goes on from here"
+        ) from error
 
 
-def _in_folder(folder: Path, function: Callable[[Item], Result], item: Item) -> Result:
+def _mask_ctrl_c(masked: bool) -> None:
+    if os.name == "posix":
+        from multiprocessing import resource_tracker
+
+        resource_tracker.ensure_running()  # Starting it lifts the mask.
+        signal.pthread_sigmask(signal.SIG_BLOCK if masked else signal.SIG_UNBLOCK, {signal.SIGINT})
+
+
+def _in_worker(
+    folder: Path, heeded: bool, function: Callable[[Item], Result], item: Item
+) -> Result:
+    """Ctrl-C stops the item in hand. At any other time it would make loky print a traceback."""
     os.chdir(folder)  # A worker may be left from a call that was made in another folder.
-    return function(item)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _mask_ctrl_c(False)
+    try:
+        if heeded:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        return function(item)
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _in_order(
-    pool: Executor, function: Callable[[Item], Result], items: Iterable[Item]
-) -> Iterator[Result]:
+def _in_order(submit: Callable[[Item], Future[Result]], items: Iterable[Item]) -> Iterator[Result]:
     queued: deque[Future[Result]] = deque()
     limit = _QUEUED_PER_CORE * core_count()
     try:
         for item in items:
-            queued.append(pool.submit(function, item))
+            queued.append(submit(item))
             if len(queued) >= limit:
                 yield queued.popleft().result()
         while queued:

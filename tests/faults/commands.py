@@ -61,7 +61,7 @@ WRITING = {
     "approve": Command("approve", APPROVE[0], ANNOTATED),
     "reject": Command("reject", "review reject {0} --by reviewer1 --comment no", ANNOTATED),
     "reopen": Command("reopen", "review reopen {0}", (*ANNOTATED, *APPROVE)),
-    "resolve": Command("resolve", "review resolve 2 --take", (*STUDY, study.set_aside)),
+    "resolve": Command("resolve", "review resolve 1 --take", (*STUDY, study.set_aside)),
     "qc-check": Command("check", "qc check --no-model", ANNOTATED),
     "qc-screen": Command("screen", "qc screen", (*STUDY, "ingest ../theatre/one.mp4 --exact")),
     "qc-held": Command("held", "qc held", (*STUDY, "qc hold {0}")),
@@ -77,6 +77,7 @@ WRITING = {
         "withdraw",
         "withdraw film --yes",
         (*BLACKED_OUT, study.annotated, *APPROVE, "export"),
+        passing="study/exports/.*",  # They name a pseudonym that is no longer on record.
         verify_says="is not finished",
     ),
     "backup": Command("backup", "backup ../copy"),

@@ -78,8 +78,12 @@ def _tables(database):
         rows = database.execute(f"SELECT * FROM {table}")
         names = [column[0] for column in rows.description]
         described = (dict(zip(names, row, strict=True)) for row in rows)
-        # A stamp is made of inodes and times.
-        yield table, "\n".join(repr(row | {"stamp": bool(row.get("stamp"))}) for row in described)
+        yield table, "\n".join(repr(_unstamped(row)) for row in described)
+
+
+def _unstamped(row):
+    """A stamp is made of inodes and times."""
+    return row | {"stamp": "<stamp>"} if row.get("stamp") else row
 
 
 def differences(found, wanted):

@@ -16,9 +16,12 @@ from sqlalchemy import insert
 
 from lapdata import Workspace
 from lapdata.cli import main as cli
+from lapdata.domain.review import Channel
 from lapdata.store import tables
 from lapdata.system.parallel import keep_to_cores
 from lapdata.video.writing import write_video
+from lapdata.workflows.answers import Answer, receive
+from lapdata.workflows.desk import open_desk
 from tests.screened import ByColour, picture_of, with_screen
 from tests.workspaces import TEAM, answer, square, task_of, write_dataset
 
@@ -103,8 +106,8 @@ def set_aside():
     workspace, frame = Workspace.open(), filmed()[0]
     workspace.assign([frame], to="annotator1")
     task = task_of(workspace, frame)
-    for left in (10.0, 20.0):
-        answer(workspace, task, square(left=left))
+    with open_desk(workspace) as desk:
+        receive(desk, Answer(task.assignment, Channel.LABELME, square(), doubt="it came late"))
 
 
 def fill_in_pack():

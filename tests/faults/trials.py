@@ -115,7 +115,8 @@ class Trials:
 
     def written_folders(self):
         """Those that are there at the start, and last the whole scene."""
-        folders = {Path(path).parent for call in self.calls for path in call.paths}
+        changes = (call for call in self.calls if call.kind != "sync")
+        folders = {Path(path).parent for call in changes for path in call.paths}
         start = self._scene.folder
         there = (f for f in folders if f == start or str(f.relative_to(start)) in self._start)
         return [*sorted(there), None]
@@ -236,10 +237,9 @@ def _cores(count):
 
 
 def _as_share(_, call):
+    """No links, no copying in the kernel, and an open file can be neither renamed nor deleted."""
     if call.kind in ("link", "copy"):
         return errno.EOPNOTSUPP
-    if call.kind == "sync" and any(map(os.path.isdir, call.paths)):
-        return errno.EINVAL
     if call.kind in ("rename", "remove"):
         for descriptor in Path(f"/proc/{call.thread}/fd").iterdir():
             with suppress(OSError):

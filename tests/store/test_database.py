@@ -70,6 +70,14 @@ def test_a_damaged_database_is_named(tmp_path):
         Workspace.open(tmp_path)
 
 
+def test_a_full_disk_is_named_also_inside_a_savepoint(tmp_path):
+    workspace = Workspace.init(tmp_path)
+    with pytest.raises(LapdataError, match="disk is full"), workspace.writing() as connection:
+        connection.exec_driver_sql("PRAGMA max_page_count = 1")
+        with connection.begin_nested():
+            connection.execute(insert(tables.backups), {"folder": "x" * 100_000})
+
+
 def test_init_after_losing_the_settings_keeps_the_work(tmp_path):
     workspace = approved_workspace(tmp_path)
     (workspace.root / "lapdata.toml").unlink()

@@ -1,0 +1,13 @@
+import os
+
+import pytest
+
+from lapdata import LapdataError
+from lapdata.system import parallel
+
+
+def test_a_worker_that_dies_is_an_error_and_the_next_call_has_new_ones(monkeypatch):
+    monkeypatch.setattr(parallel, "core_count", lambda: 2)
+    with pytest.raises(LapdataError, match="a worker process died"):
+        list(parallel.in_processes(os._exit, [1, 1]))
+    assert list(parallel.in_processes(abs, [-1, -2, -3])) == [1, 2, 3]
