@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lapdata.cli.console import count, progress_bar, say, suggest, warn
-from lapdata.cli.options import WorkspaceOption, open_workspace
-from lapdata.cli.train import DeviceOption
+from lapdata.cli.options import DeviceOption, WorkspaceOption, open_workspace
 
 if TYPE_CHECKING:
     from lapdata.workflows.browse import Browsing, Refreshed

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from lapdata.cli.console import exit_on_problems, say, show_json, suggest
-from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
-from lapdata.cli.train import DeviceOption, live_display
+from lapdata.cli.options import DeviceOption, JsonOption, WorkspaceOption, open_workspace
+from lapdata.cli.train import live_display
 
 app = typer.Typer()
 

@@ -15,7 +15,7 @@ from lapdata.cli.console import (
     suggest,
     warn,
 )
-from lapdata.cli.options import JsonOption, RayOption, WorkspaceOption, open_workspace
+from lapdata.cli.options import DeviceOption, JsonOption, RayOption, WorkspaceOption, open_workspace
 from lapdata.cli.score_views import (
     CsvOption,
     MergeOption,
@@ -25,7 +25,6 @@ from lapdata.cli.score_views import (
     show_summary,
     with_interval,
 )
-from lapdata.cli.train import DeviceOption
 
 if TYPE_CHECKING:
     from lapdata.workflows.evaluation import Evaluation, OverTime

@@ -24,6 +24,9 @@ RayOption = Annotated[
     typer.Option(metavar="ADDRESS", help="Work on the Ray cluster at HOST:PORT, or auto."),
 ]
 FramesArgument = Annotated[list[str], typer.Argument(help="Frames' ids, or their starts.")]
+DeviceOption = Annotated[
+    str | None, typer.Option(help="cpu, cuda, cuda:N or mps. Default: the fastest one here.")
+]
 EncodingOption = Annotated[
     str | None, typer.Option(help="The code page of text that is not UTF-8: cp1252, gbk, ...")
 ]

@@ -19,8 +19,7 @@ from lapdata.cli.console import (
     suggest,
     warn,
 )
-from lapdata.cli.options import JsonOption, RayOption, WorkspaceOption, open_workspace
-from lapdata.cli.train import DeviceOption
+from lapdata.cli.options import DeviceOption, JsonOption, RayOption, WorkspaceOption, open_workspace
 from lapdata.domain.errors import UsageError
 
 if TYPE_CHECKING:

@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from lapdata.cli.console import count, exit_on_problems, progress_bar, say, show_json, suggest
-from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
-from lapdata.cli.train import DeviceOption
+from lapdata.cli.options import DeviceOption, JsonOption, WorkspaceOption, open_workspace
 
 app = typer.Typer()
 

@@ -6,6 +6,7 @@ import typer
 
 from lapdata.cli.console import count, progress_bar, say, show_json, show_table, suggest, warn
 from lapdata.cli.options import (
+    DeviceOption,
     FramesArgument,
     JsonOption,
     RayOption,
@@ -32,7 +33,7 @@ def screen(
     imported: Annotated[
         bool, typer.Option("--imported", help="Also the annotated pictures from `import`.")
     ] = False,
-    device: Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 or mps.")] = None,
+    device: DeviceOption = None,
     ray: RayOption = None,
     json: JsonOption = False,
     workspace: WorkspaceOption = None,

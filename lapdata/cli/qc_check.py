@@ -14,9 +14,8 @@ from lapdata.cli.console import (
     suggest,
     warn,
 )
-from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
+from lapdata.cli.options import DeviceOption, JsonOption, WorkspaceOption, open_workspace
 from lapdata.cli.qc import qc_app
-from lapdata.cli.train import DeviceOption
 from lapdata.domain.findings import NOTABLE
 
 if TYPE_CHECKING:

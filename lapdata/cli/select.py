@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lapdata.cli.console import count, progress_bar, say, show_json, show_table, suggest, warn
-from lapdata.cli.options import JsonOption, RayOption, WorkspaceOption, open_workspace
-from lapdata.cli.train import DeviceOption
+from lapdata.cli.options import DeviceOption, JsonOption, RayOption, WorkspaceOption, open_workspace
 from lapdata.domain.segments import clock
 
 if TYPE_CHECKING:

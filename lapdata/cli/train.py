@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lapdata.cli.console import count, err, say, show_json, show_table, suggest, warn
-from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
+from lapdata.cli.options import DeviceOption, JsonOption, WorkspaceOption, open_workspace
 from lapdata.domain.errors import RankLostError
 from lapdata.domain.progress import Progress as Report
 from lapdata.models.reports import TrainingStatus, Watch
@@ -19,9 +19,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-DeviceOption = Annotated[
-    str | None, typer.Option(help="cpu, cuda, cuda:N or mps. Default: the fastest one here.")
-]
 
 _SECONDS_BETWEEN_LINES = 30
 
