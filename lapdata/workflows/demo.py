@@ -10,7 +10,7 @@ from pathlib import Path
 from lapdata.domain.errors import LapdataError, UsageError
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.review import Decision, Tier
-from lapdata.store.settings import SETTINGS_FILE
+from lapdata.store.settings import GUIDELINES_FILE, SETTINGS_FILE
 from lapdata.system.durable import write_whole
 from lapdata.video.drawn import DrawnOperation
 from lapdata.video.writing import write_video
@@ -75,7 +75,7 @@ def demo(
     write_whole(settings, (usual + _SETTINGS).encode())
     workspace = Workspace.open(root)
     write_whole(root / "models" / "demo.toml", _RECIPE.encode())
-    write_whole(root / "guidelines.md", _GUIDELINES.encode())
+    write_whole(root / GUIDELINES_FILE, _GUIDELINES.encode())
     workspace.ingest(root / "videos", progress=progress)
     for tier, name in _TEAM.items():
         narrate(f"lapdata team add {name} --role {tier}")

@@ -22,12 +22,12 @@ from lapdata.integrations.label_studio.projects import picture_settings, queue_s
 from lapdata.integrations.label_studio.screen import label_config
 from lapdata.store.gate import NOT_HELD, PASSES_GATE, PICTURE_NAME
 from lapdata.store.reviews import IS_UNLABELLED, TIME_ORDER, among
-from lapdata.store.settings import read_settings
+from lapdata.store.settings import GUIDELINES_FILE, read_settings
 from lapdata.store.store import Store, now
-from lapdata.store.tables import AnyRow, assignments, frames, people, proposals
+from lapdata.store.tables import AnyRow, assignments, frames, people
 from lapdata.store.tables import label_studio_tasks as tasks
 from lapdata.workflows.assigning import assign
-from lapdata.workflows.proposals import MAY_GET_PROPOSAL
+from lapdata.workflows.proposals import LATEST_PROPOSAL, MAY_GET_PROPOSAL
 from lapdata.workflows.queues import admit_queued
 from lapdata.workflows.review_server import ReviewServer, home
 from lapdata.workflows.sync import SyncResult
@@ -47,20 +47,13 @@ from lapdata.workflows.sync_results import Results, Tally
 from lapdata.workflows.sync_sending import Sender, Vocabulary
 from lapdata.workflows.team import team
 
-GUIDELINES_FILE = "guidelines.md"
 RETIRED_FOR = timedelta(days=1)
 ANSWERS_KEPT = 100  # In each queue. Every one of them is asked after in each thorough pass.
 
 _GUIDELINES_LIMIT = 20_000
 
-_PROPOSAL_NOW = select(func.max(proposals.c.id)).where(proposals.c.frame_id == frames.c.id)
 _OTHER_PROPOSAL = tasks.c.carried.is_(None) & tasks.c.proposal_id.is_distinct_from(
-    case(
-        (
-            MAY_GET_PROPOSAL & assignments.c.purpose.is_(None),
-            _PROPOSAL_NOW.correlate(frames).scalar_subquery(),
-        )
-    )
+    case((MAY_GET_PROPOSAL & assignments.c.purpose.is_(None), LATEST_PROPOSAL))
 )
 
 Counts = dict[int, tuple[int, ...]]

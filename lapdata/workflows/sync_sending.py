@@ -21,7 +21,7 @@ from lapdata.store.reviews import among
 from lapdata.store.store import Store, now
 from lapdata.store.tables import AnyRow, assignments, frames
 from lapdata.store.tables import label_studio_tasks as tasks
-from lapdata.workflows.queues import Task, open_tasks
+from lapdata.workflows.queues import SETTLE, Task, open_tasks
 from lapdata.workflows.screening import Gate, require_admitted
 from lapdata.workflows.sync_records import IN_STREAM, Queue, change_tasks, forget_tasks
 from lapdata.workflows.sync_results import Tally
@@ -29,7 +29,6 @@ from lapdata.workflows.sync_results import Tally
 _BATCH = 100  # A larger import keeps people's submits waiting.
 _FILES_AT_ONCE = 25
 _CONTEXT_S = 60
-_SETTLE = "It was rejected repeatedly. Please settle it: correct it and approve."
 _PROPOSED = "These shapes are a proposal. Check every one."
 _PICTURE = (
     *frames.c["id", "image", "sha256", "patient_id", "sequence", "time_s"],
@@ -132,7 +131,7 @@ class Sender:
         proposed = task.proposal and task.proposal.shapes and _PROPOSED
         if last and carried:
             shown, proposal, proposed = Annotation.from_json(carried), last.proposal_id, None
-        remarks = [*task.remarks, task.settling and _SETTLE, proposed, last and last.notice]
+        remarks = [*task.remarks, task.settling and SETTLE, proposed, last and last.notice]
         context = [frame for frame in view[1:] if frame.name in urls]
         screen = Screen(
             key=f"{task.assignment}-{secrets.token_hex(4)}",
