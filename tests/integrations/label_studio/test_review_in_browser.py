@@ -22,6 +22,15 @@ PEDICLE = ((10.5, 10.5), (40.5, 10.5), (40.5, 30.5), (10.5, 30.5))
 VEIN = ((55.5, 35.5), (85.5, 35.5), (70.5, 55.5))
 MOVED_CORNER = (45.5, 45.5)
 COMMENT = "Add the <b>vein</b> & $image"
+# The editor ignores keys while it submits, and fits the picture again once the panels are folded.
+IS_SETTLED = """() => {
+  const image = Htx.annotationStore.selected?.objects[0];
+  return !Htx.isLoading && !Htx.isSubmitting && image?.isReady && localStorage.lapdataFolded
+    && image.containerWidth === image.containerRef?.offsetWidth
+    && image.stageRef?.width() === image.canvasSize.width;
+}"""
+# The one wait by the clock. It is a least time, so a slow machine does no harm.
+NO_DOUBLE_CLICK_MS = 350
 
 
 class Surgeon:
@@ -33,8 +42,7 @@ class Surgeon:
         """Wait until the frame with this text beside it is ready for the keys."""
         self.page.get_by_text(text).first.wait_for()
         self.page.locator(".lapdata canvas[width]").first.wait_for()
-        self.page.wait_for_function("window.Htx.annotationStore.selected.objects[0].isReady")
-        self.page.wait_for_timeout(500)
+        self.page.wait_for_function(IS_SETTLED)
 
     def point(self, x, y):
         box = self.page.locator(".konvajs-content").bounding_box()
@@ -42,7 +50,7 @@ class Surgeon:
 
     def click(self, corner):
         self.page.mouse.move(*self.point(*corner))
-        self.page.wait_for_timeout(350)  # Sooner would be a double click.
+        self.page.wait_for_timeout(NO_DOUBLE_CLICK_MS)
         self.page.mouse.click(*self.point(*corner))
 
     def draw(self, key, corners):
@@ -53,7 +61,7 @@ class Surgeon:
 
     def drag(self, start, end):
         self.page.mouse.move(*self.point(*start))
-        self.page.wait_for_timeout(350)
+        self.page.wait_for_timeout(NO_DOUBLE_CLICK_MS)
         self.page.mouse.down()
         self.page.mouse.move(*self.point(*end), steps=5)
         self.page.mouse.up()
@@ -141,10 +149,11 @@ def test_two_roles_share_a_link_and_an_unseen_picture_is_not_submitted(review, b
     surgeon.page.wait_for_function("window.Htx.annotationStore.selected.objects[0].regs.length")
     surgeon.submit("a")
     surgeon.page.get_by_text("issue loading").wait_for()
+    surgeon.page.wait_for_function("!Htx.isSubmitting")
     surgeon.page.keyboard.press("a")
     surgeon.page.keyboard.press("Enter")
     surgeon.page.click("[name=submit]")
-    surgeon.page.wait_for_timeout(1000)
+    surgeon.page.wait_for_function("!Htx.isSubmitting")
     surgeon.page.context.close()
 
     assert (workspace.sync().accepted, review.state(frame)) == (1, State.IN_REVIEW)
