@@ -66,21 +66,21 @@ def _joined(address: str) -> Iterator[None]:
             raise UsageError('this program has joined a Ray cluster already; give ray="auto"')
         yield
         return
-    nobody = f"no Ray cluster answers at {address}"
     if address != "auto":
         if not (parts := _ADDRESS.fullmatch(address)) or not 1024 <= int(parts[2]) < 2**16:
             raise UsageError(f'--ray "{address}": give the head node as HOST:PORT, or auto')
         try:  # Ray itself would keep trying for minutes.
             socket.create_connection((parts[1], int(parts[2])), _CONNECTING_S).close()
         except (OSError, UnicodeError) as error:
-            raise UsageError(f"{nobody} ({error}); `ray status` shows whether one runs") from error
+            raise UsageError(f"no Ray cluster answers at {address}: {error}") from error
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     try:
         try:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, RuntimeError, ValueError, RayError) as error:
             raise UsageError(
-                f"{nobody}, or this machine is not one of its nodes: {error.__cause__ or error}"
+                f"cannot join the Ray cluster at {address}, of which this machine must be a node: "
+                f"{error.__cause__ or error}"
             ) from error
         yield
     finally:
