@@ -10,6 +10,7 @@ from lapdata import Workspace
 from lapdata.video.drawn import DrawnOperation
 from lapdata.video.writing import write_video
 from lapdata.workflows.splitting import fix_split
+from tests.kept import sql
 from tests.workspaces import approved_workspace, drawn_still, give_still
 
 
@@ -74,6 +75,14 @@ def test_a_copy_is_compared_again_when_it_changes_hands(with_copy):
     assert not linked(workspace)
     workspace.move(["copy.png"], to="b")
     assert linked(workspace) == {"a+b"}
+
+
+def test_a_copy_is_found_when_patients_take_many_transactions(tmp_path, monkeypatch):
+    monkeypatch.setattr("lapdata.workflows.leak_guard._FRAMES_A_TRANSACTION", 3)
+    workspace = approved_workspace(tmp_path)
+    give_still(workspace, "copy.png", "e", as_jpeg("a_1.png"))
+    assert linked(workspace) == {"a+e"}
+    assert sql(workspace, "SELECT id FROM frames WHERE compared_as IS NOT patient_id") == []
 
 
 def test_two_new_copies_do_not_hide_their_original(tmp_path):

@@ -1,0 +1,81 @@
+"""How the database's work grows with a study, counted in steps of SQLite's virtual machine."""
+
+import sqlite3
+from collections import Counter
+
+import pytest
+
+from benchmarks.drawn_study import Study, build
+from lapdata.domain.review import Decision, Tier
+from lapdata.workflows.queues import open_tasks
+from lapdata.workflows.sync_pass import _hand_on
+from tests.workspaces import answer, square
+
+SMALL = Study(frames=240, patients=3, annotated=60)
+LONGER = Study(frames=2400, patients=3, annotated=60)
+LARGER = Study(frames=960, patients=6, annotated=240)
+
+_STEPS_A_CALL = 20
+
+
+def answer_some(workspace):
+    for tier in Tier:
+        task = next(task for task in open_tasks(workspace) if task.tier is tier)
+        given = (square(), None) if tier is Tier.ANNOTATOR else (None, Decision.APPROVE)
+        assert answer(workspace, task, *given).doubt is None
+
+
+JOBS = {
+    "first split": lambda workspace: workspace.split(fix=True),
+    "split": lambda workspace: workspace.split(),
+    "qc check": lambda workspace: workspace.check(model=False),
+    "assign": lambda workspace: workspace.assign(count=3),
+    "answers": answer_some,
+    "handing on": _hand_on,
+    "status": lambda workspace: workspace.status(),
+    "frames": lambda workspace: workspace.frames(),
+    "select": lambda workspace: workspace.select(4, strategy="every-nth"),
+    "export": lambda workspace: workspace.export(),
+    "report": lambda workspace: workspace.report(),
+    "verify": lambda workspace: workspace.verify(),
+}
+
+
+@pytest.fixture(scope="module")
+def steps(tmp_path_factory):
+    """By study and job."""
+    counted, connect = Counter(), sqlite3.connect
+
+    def counting(*args, **options):
+        connection = connect(*args, **options)
+        connection.set_progress_handler(
+            lambda: counted.update({(study, name): _STEPS_A_CALL}), _STEPS_A_CALL
+        )
+        return connection
+
+    for study in (SMALL, LONGER, LARGER):
+        workspace = build(tmp_path_factory.mktemp("study"), study)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(sqlite3, "connect", counting)
+            for name, job in JOBS.items():  # noqa: B007 (`counting` reads it)
+                result = job(workspace)
+        assert result.faults == []
+    return counted
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_four_times_the_study_is_at_most_five_times_the_work(steps, job):
+    assert 0 < steps[LARGER, job] < 5 * steps[SMALL, job]
+
+
+@pytest.mark.parametrize(
+    ("job", "most"),
+    [
+        *((job, 0.5) for job in ("qc check", "assign", "answers", "handing on", "export")),
+        # These count frames, from an index.
+        ("status", 25),
+        ("split", 25),
+    ],
+)
+def test_frames_that_nobody_has_touched_are_not_read(steps, job, most):
+    assert (steps[LONGER, job] - steps[SMALL, job]) / (LONGER.frames - SMALL.frames) < most
