@@ -126,8 +126,8 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
         return None
     try:
         return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except (SyntaxError, struct.error):  # Viewers show a picture with damaged EXIF as stored.
-        return None
+    except (IndexError, SyntaxError, struct.error):
+        return None  # Viewers show a picture with damaged EXIF as stored.
 
 
 def _rgb(image: Image.Image, turn: Image.Transpose | None) -> Picture:

@@ -9,7 +9,7 @@ FREE = -1
 
 _PLACEMENTS_TRIED = 600  # Small problems get many fresh starts, and large ones need only one.
 _SWAPS_TRIED = 256
-_EMPTY_SIDE_COST = 1e3
+_EMPTY_SIDE_COST = 1e6
 
 
 def balance(
@@ -93,4 +93,5 @@ class _Search:
         unmet = (totals[:, self.features :] < 0.5).sum(axis=1)
         # The same error weighs more on a small side.
         scaled = off / np.maximum(self.wanted[side], 0.05)
-        return np.asarray(scaled + _EMPTY_SIDE_COST * self.wanted[side] * unmet)
+        urgency = np.where(self.wanted[side] > 0, self.wanted[side] + 1e-3, 0)
+        return np.asarray(scaled + _EMPTY_SIDE_COST * urgency * unmet)

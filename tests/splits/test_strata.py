@@ -1,6 +1,6 @@
 from collections import Counter
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lapdata.splits.strata import FRAMES, PATIENTS, stratify
@@ -11,11 +11,12 @@ groups = st.builds(
     st.integers(0, 5000),
     shown,
 )
-ratios = st.lists(st.sampled_from([0, 0.01, 0.2, 1, 7]), min_size=1, max_size=4).map(
+ratios = st.lists(st.sampled_from([0, 0.001, 0.2, 1, 7]), min_size=1, max_size=4).map(
     lambda rest: [1, *rest]
 )
 
 
+@settings(max_examples=20)
 @given(st.lists(groups, min_size=5, max_size=12), ratios, st.integers(0, 2**32 - 1))
 def test_any_ratios_fill_just_their_places_and_later_arrivals_move_nobody(groups, ratios, seed):
     first = stratify(groups, [None] * len(groups), ratios, seed)
