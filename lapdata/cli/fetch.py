@@ -10,7 +10,7 @@ from lapdata.cli.options import JsonOption
 
 app = typer.Typer()
 
-_USES_NAMED = 5
+_USES_NAMED = 3
 
 
 @app.command()
@@ -32,7 +32,7 @@ def fetch(
     """Gather model weights and Label Studio, for a machine with no internet.
 
     It needs no workspace. Run again, it checks what is there and resumes the rest. Label Studio's
-    packages are for the kind of system and the Python that fetched them.
+    packages, about 300 MB, are for the kind of system and the Python that fetched them.
 
     Example: `lapdata fetch offline --only screen --only amay-net --only label-studio`
     """
@@ -50,7 +50,7 @@ def fetch(
             (part.name, _megabytes(part.size), part.state, part.made_for or _some(part.needed_by))
             for part in result.parts
         )
-        show_table(("", "MB", "", "for"), rows)
+        show_table(("part", "MB", "state", "for"), rows)
         if result.problems:
             suggest("the same command again, which keeps what it has")
         elif any(part.state == "missing" for part in result.parts):

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
-from huggingface_hub import get_hf_file_metadata, hf_hub_url
-from huggingface_hub.utils import build_hf_headers
+from huggingface_hub import get_hf_file_metadata, get_token, hf_hub_url
 
 from lapdata.domain.errors import WeightsError
 from lapdata.domain.progress import Progress
@@ -60,8 +59,9 @@ def _append_the_rest(published: Published, partial: Path, progress: Progress) ->
     url = hf_hub_url(published.repository, WEIGHTS_FILE)
     with partial.open("r+b") as file:
         rest = {"Range": f"bytes={file.seek(0, os.SEEK_END)}-", "Accept-Encoding": "identity"}
+        login = {"Authorization": f"Bearer {token}"} if (token := get_token()) else {}
         with httpx.stream(
-            "GET", url, headers=build_hf_headers() | rest, follow_redirects=True, timeout=_TIMEOUT_S
+            "GET", url, headers=login | rest, follow_redirects=True, timeout=_TIMEOUT_S
         ) as response:
             if response.raise_for_status().status_code != httpx.codes.PARTIAL_CONTENT:
                 file.truncate(file.seek(0))  # A mirror may send the whole file all the same.

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from lapdata.formats.toml import read_toml
 
@@ -42,6 +42,11 @@ class Settings(BaseModel):
     offline: Path | None = None
     descriptor: Literal["dinov2", "colours"] = "dinov2"
 
+    @field_validator("offline", "encoding", mode="before")
+    @classmethod
+    def _empty_is_unset(cls, value: object) -> object:
+        return None if value == "" else value
+
     @property
     def weights(self) -> Path | None:
         return self.offline and weights_in(self.offline)
@@ -52,8 +57,8 @@ def weights_in(offline: Path) -> Path:
 
 
 def read_settings(root: Path) -> Settings:
-    # Path.expanduser raises for a user who is unknown here.
     settings = read_toml(root / SETTINGS_FILE, Settings)
+    # Path.expanduser raises for a user who is unknown here.
     offline = settings.offline and root / os.path.expanduser(settings.offline)  # noqa: PTH111
     if of_the_machine := os.environ.get("LAPDATA_OFFLINE"):
         offline = Path(os.path.expanduser(of_the_machine)).absolute()  # noqa: PTH111

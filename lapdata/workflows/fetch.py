@@ -80,7 +80,7 @@ def _wanted(only: Sequence[str]) -> dict[str, list[str]]:
 
         uses |= repositories_by_use(find_root(Path.cwd()))
     uses |= packages
-    wanted = defaultdict(list)
+    wanted: dict[str, list[str]] = defaultdict(list)
     for use in dict.fromkeys(only or uses):
         if use not in uses:
             raise UsageError(f'--only: there is no "{use}" to fetch{did_you_mean(use, uses)}')

@@ -56,7 +56,7 @@ class Evidence:
 
     @property
     def digest(self) -> str:
-        named = (sorted(self.footage) or sorted(self.patients), self.reason)
+        named = (sorted(self.footage or map(str, self.patients)), self.reason)
         return hashlib.sha256(repr(named).encode()).hexdigest()[:32]
 
 

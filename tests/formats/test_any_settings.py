@@ -59,3 +59,11 @@ def test_no_value_of_any_key_gives_a_traceback(tmp_path, name, start, keys, read
             except LapdataError as error:
                 causes.add(str(error))
     assert any(name in cause for cause in causes)
+
+
+def test_the_fetched_folder_is_the_machines_or_else_the_workspaces(tmp_path, monkeypatch):
+    for written, folder in (("", None), ("here", tmp_path / "here")):
+        put(tmp_path / "lapdata.toml", f'offline = "{written}"'.encode())
+        assert read_settings(tmp_path).offline == folder
+    monkeypatch.setenv("LAPDATA_OFFLINE", str(tmp_path / "there"))
+    assert read_settings(tmp_path).weights == tmp_path / "there/weights"

@@ -17,7 +17,7 @@ from lapdata.models.encoder import ENCODER, Encoder
 from lapdata.models.pretrained import repositories_by_use, repositories_of
 from tests.models.drawn import tiny_card
 from tests.screened import with_screen
-from tests.workspaces import approved_workspace, write_dataset
+from tests.workspaces import approved_workspace
 
 CONTENT = bytes(range(256)) * 40
 FILE = "weights/lab/net/model.safetensors"
@@ -127,7 +127,7 @@ def test_packages_that_are_missing_damaged_or_for_another_system(tmp_path, monke
 
 
 @pytest.mark.slow
-def test_the_screen_select_and_train_run_from_the_folder_alone(tmp_path, monkeypatch):
+def test_the_screen_select_and_train_run_from_the_folder_alone(tmp_path, monkeypatch, real_data):
     assert not lapdata.fetch(tmp_path / "offline", only=["screen", "amay-net"]).problems
     monkeypatch.setenv("LAPDATA_OFFLINE", str(tmp_path / "offline"))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "no-cache"))
@@ -135,8 +135,8 @@ def test_the_screen_select_and_train_run_from_the_folder_alone(tmp_path, monkeyp
     monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: tried.append(address))
 
     workspace = approved_workspace(tmp_path, frames=1)
-    more = write_dataset(tmp_path / "more", {"e": "train"})
-    assert not workspace.ingest(more / "images", patients=more / "patients.csv").problems
+    still = real_data / "endoscapes/images/4_22450.jpg"
+    assert not workspace.ingest(still, patient_pattern=r"(\d+)_").problems
     assert len(workspace.select(1).frames) == 1
     (workspace.root / "models").mkdir()
     (workspace.root / "models/brief.toml").write_text(
