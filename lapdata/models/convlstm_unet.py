@@ -43,7 +43,7 @@ class ConvLstmUNet(ClipSegmenter):
         self.lstm = ConvLstm(self.unet.backbone.channels[-1], options.memory)
 
     @property
-    def backbone(self) -> nn.Module:  # type: ignore[override]
+    def backbone(self) -> nn.Module:
         return self.unet.backbone
 
     def maps(self, pictures: Tensor, frames: int, wanted: Tensor) -> Tensor:

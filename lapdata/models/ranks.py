@@ -134,7 +134,7 @@ def whole_batch(sums: Tensor) -> Tensor:
     """From sums over this process's share to those over the batch. Every loss must pass its sums
     through here, on a path that does not depend on the share's content."""
     ranks = _SHARING.get()
-    total: Tensor = sums if ranks is None else _Sum.apply(sums, ranks)  # type: ignore[no-untyped-call]
+    total: Tensor = sums if ranks is None else _Sum.apply(sums, ranks)
     return total
 
 
@@ -174,5 +174,5 @@ def _batch_norm(
         running_mean.lerp_(mean.detach(), momentum)
         running_var.lerp_((variance.detach() * count / (count - 1)).float(), momentum)
     scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
-    normed = (maps - mean.view(each)) * scale.view(each)
+    normed: Tensor = (maps - mean.view(each)) * scale.view(each)
     return (normed if bias is None else normed + bias.view(each)).to(maps.dtype)

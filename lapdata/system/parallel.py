@@ -5,7 +5,6 @@ import signal
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, wait
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
@@ -39,7 +38,7 @@ def in_threads(
 ) -> Generator[Result, None, None]:
     """For work that spends its time in codecs or on the disk. Starts at once."""
     with ThreadPoolExecutor(core_count()) as pool:
-        yield from _in_order(partial(pool.submit, function), items)
+        yield from _in_order(lambda item: pool.submit(function, item), items)
 
 
 def ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
