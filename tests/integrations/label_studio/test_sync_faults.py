@@ -1,10 +1,13 @@
 """After any fault, the next sync ends with no lost result and no doubled task."""
 
+import os
 import shutil
+import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import timedelta
+from random import Random
 
 import pytest
 
@@ -14,7 +17,9 @@ from lapdata.integrations.label_studio.projects import Project, list_projects
 from lapdata.workflows import sync_pass
 from lapdata.workflows.queues import open_tasks
 from lapdata.workflows.review_server import ReviewServer, home
+from tests.faults.syscalls import SUPPORTED, supervise
 from tests.integrations.label_studio.reviewing import APPROVE, DRAWN, Review, offered
+from tests.kept import sql
 from tests.workspaces import TEAM, task_of, team_workspace
 
 pytestmark = pytest.mark.slow
@@ -71,6 +76,49 @@ def test_a_kill_or_a_timeout_at_each_step(review, monkeypatch):
     assert (review.state(answered), review.doubts()) == (State.IN_REVIEW, [])
     assert task_of(workspace, answered).base_revision == 1
     assert len(review.tasks("annotator1")) == 1
+
+
+def sync_through_kills(workspace, chance):
+    """SIGKILL one sync after another, a little later each time, until one is let finish."""
+    kills = 0
+    while True:
+        alarm = 0.02 * 1.25 ** (kills + chance.random()), signal.SIGKILL
+        ending = supervise(workspace.sync, workspace.root, alarm=alarm)
+        if ending.status != -signal.SIGKILL:
+            assert ending.status == 0, ending.output
+            return kills
+        assert workspace.verify().faults == []
+        kills += 1
+
+
+@pytest.mark.skipif(not SUPPORTED, reason="needs seccomp on x86-64")
+def test_real_kills_lose_no_answer_and_double_no_task(review):
+    workspace, chance = review.workspace, Random(int(os.environ.get("LAPDATA_TEST_SEED", 0)))
+    [first] = review.begin()  # A forked sync then has all that it imports.
+    second, held, _ = workspace.assign(to="annotator1", count=4).handouts[0].frames
+    kills = sync_through_kills(workspace, chance)
+    workspace.sync()  # The server may have finished a dead sync's request only now.
+    assert_one_task_each(review)
+
+    for _ in (first, second):
+        review["annotator1"].answer(DRAWN)
+    workspace.hold([held])
+    kills += sync_through_kills(workspace, chance)
+    workspace.sync()
+    assert_one_task_each(review)
+    assert {review.state(first), review.state(second)} == {State.IN_REVIEW}
+    assert (sql(workspace, "SELECT count(*) FROM revisions"), review.doubts()) == ([(2,)], [])
+    assert kills > 1
+    print(kills, "kills")
+
+
+def test_a_server_on_another_machine_of_a_share_is_left_alone(review, monkeypatch):
+    review.begin()
+    monkeypatch.setattr("socket.gethostname", lambda: "another machine")
+    with pytest.raises(LabelStudioError, match="give this command there"):
+        review.workspace.sync()
+    [problem] = review.workspace.withdraw("a", erase=True).problems
+    assert "give this command there" in problem.cause and review.tasks("annotator1")
 
 
 def test_an_import_that_arrives_late_is_not_doubled(review, monkeypatch):
