@@ -9,7 +9,7 @@ Places = NDArray[np.int64]
 
 _ASKED_AT_ONCE = 1024
 """Up to this many questions are answered exactly, in one pass over the vectors."""
-_TREES = 6
+_TREES = 10  # One tree parts about a quarter of noisy copies, so six missed one in 5,000.
 _COMPARED_AT_ONCE = 4096
 _SAMPLE = 256
 _PROJECTED_AT_ONCE = 65536
