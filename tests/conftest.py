@@ -63,7 +63,10 @@ class Finished:
 
 @pytest.fixture
 def cli(capsys, monkeypatch, tmp_path):
-    """Run `lapdata ARGS` in this process, in `tmp_path`, and check its exit status."""
+    """Run `lapdata ARGS` in this process, in `tmp_path`, and check its exit status.
+
+    What a command prints for people must end with the next step.
+    """
     from lapdata.cli.main import main
 
     monkeypatch.chdir(tmp_path)
@@ -75,6 +78,8 @@ def cli(capsys, monkeypatch, tmp_path):
             main()
         finished = Finished(stop.value.code or 0, *capsys.readouterr())
         assert finished.status == status, finished.out + finished.err
+        if not status and not {"--json", "--help", "--version"} & set(sys.argv):
+            assert finished.out.splitlines()[-1].startswith("Next: "), finished.out
         return finished
 
     return run

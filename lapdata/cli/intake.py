@@ -219,7 +219,7 @@ def _finish(result: "IngestResult | ImportResult", json: bool, summary: str) -> 
         if result.patients:
             _show_patients(result.patients)
         say(summary)
-        again = "put right what is named below, and run it again"
+        again = "put right what is named below and run it again, or go on with lapdata status"
         suggest(again if result.problems else "lapdata status")
     exit_on_problems(result.problems)
 

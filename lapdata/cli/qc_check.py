@@ -53,7 +53,7 @@ def check(
 def _show(result: "CheckResult", top: int) -> None:
     if not result.frames:
         say("There is no annotation to check yet.")
-        suggest("lapdata review assign")
+        suggest("lapdata status")
         return
     shown = result.findings[:top]
     if shown:

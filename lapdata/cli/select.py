@@ -51,7 +51,11 @@ def select(
             progress=progress,
         )
     if len(result.frames) < number:
-        cause = "the other candidates are near-duplicates" if result.left else "no others are free"
+        cause = (
+            "the other candidates are near-duplicates"
+            if result.left
+            else "no frame is left to choose"
+        )
         warn(f"Only {len(result.frames):,} of {number:,}: {cause}.")
     if json:
         show_json(result.frames)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from lapdata.domain.arguments import one_or_many
 from lapdata.domain.arrays import Mask
 from lapdata.domain.classes import BACKGROUND, IGNORE, ClassSet, LabelClass
 from lapdata.domain.errors import UsageError, did_you_mean
@@ -35,7 +36,7 @@ class Merge:
     def parse(cls, groups: Sequence[str], classes: ClassSet) -> "Merge":
         """Each group is names or ids between commas. No groups leave every class as it is."""
         parsed: list[set[int]] = []
-        for text in groups:
+        for text in one_or_many(groups):
             group = {_class_id(label, classes) for label in text.split(",") if label.strip()}
             if len(group) < 2:
                 raise UsageError(f'--merge "{text}": name two or more classes, between commas')

@@ -125,5 +125,6 @@ def _seen(files: list[Path]) -> str:
     counts = ", ".join(f"{count:,} {suffix}" for suffix, count in suffixes.most_common(5))
     return (
         f'found {counts or "no files"}. LabelMe files are JSON with "shapes", and COCO files with '
-        '"images" and "categories"; masks need images/NAME.* and masks/NAME.png'
+        '"images" and "categories"; masks need images/NAME.* and masks/NAME.png. '
+        "Videos and bare pictures go in with `lapdata ingest`"
     )

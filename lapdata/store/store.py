@@ -36,6 +36,14 @@ def place_in(root: Path, path: Path) -> str:
     return as_text(path.relative_to(root).as_posix() if path.is_relative_to(root) else path)
 
 
+def _no_workspace(place: str, folder: Path) -> UsageError:
+    if below := min(folder.glob(f"*/{SETTINGS_FILE}"), default=None):
+        advice = f'there is one in "{below.parent}", so go there or give it as --workspace'
+    else:
+        advice = "go to yours, or make one with `lapdata init` or `lapdata ingest VIDEOS`"
+    return UsageError(f"there is no workspace {place}; {advice}")
+
+
 def read_classes(connection: Connection) -> ClassSet:
     rows = connection.execute(select(tables.classes).order_by(tables.classes.c.id))
     return ClassSet(LabelClass(row.id, row.name, row.colour, tuple(row.aliases)) for row in rows)
@@ -44,8 +52,10 @@ def read_classes(connection: Connection) -> ClassSet:
 class Store:
     """Holds no connection between transactions, so it needs no closing."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root.resolve()
+    def __init__(self, root: Path | str) -> None:
+        if not Path(root, SETTINGS_FILE).is_file():
+            raise _no_workspace(f"in {root}", Path(root))
+        self.root = Path(root).resolve()
         self._database = self.root / DATABASE_FILE
         bring_up_to_date(self._database)  # First, as a newer lapdata may have settings of its own.
         self.settings = read_settings(self.root)
@@ -54,12 +64,9 @@ class Store:
     @classmethod
     def open(cls, folder: Path | str | None = None) -> Self:
         """The workspace in `folder`, or else the one found upward from the current folder."""
-        root = find_root(Path.cwd()) if folder is None else Path(folder)
-        if root is None or not (root / SETTINGS_FILE).is_file():
-            place = f"in {folder}" if folder else "here or above"
-            raise UsageError(
-                f"there is no workspace {place}; run `lapdata init` or `lapdata ingest VIDEOS`"
-            )
+        root = find_root(Path.cwd()) if folder is None else folder
+        if root is None:
+            raise _no_workspace("here or above", Path())
         return cls(root)
 
     @classmethod
@@ -89,6 +96,7 @@ class Store:
         return FileLock(self.root / ".locks" / name)
 
     def classes(self) -> ClassSet:
+        """The classes by id, from 0 for the background. Its `names` lists their names."""
         with self.reading() as connection:
             return read_classes(connection)
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lapdata.domain.errors import UsageError
+from lapdata.domain.errors import UsageError, did_you_mean
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 
@@ -24,5 +24,5 @@ def find_toml(folder: str, name: str, workspace: Path | None, but: str = "") -> 
     files = tomls_in(folder, workspace)
     files.pop(but, None)
     if name not in files:
-        raise UsageError(f"{folder}/ has no {name}.toml; there are: {', '.join(sorted(files))}")
+        raise UsageError(f"{folder}/ has no {name}.toml{did_you_mean(name, files)}")
     return files[name]

@@ -6,6 +6,7 @@ from itertools import chain, islice
 
 from sqlalchemy import ColumnElement, Connection, exists, func, select
 
+from lapdata.domain.arguments import one_or_many
 from lapdata.domain.errors import Problem, ReviewError, UsageError
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.review import STATE_OF_TIER, Person, Purpose, Tier
@@ -90,7 +91,8 @@ def assign(
                 team = [find_person(desk.connection, to)]
             if not team:
                 raise UsageError(NO_TEAM)
-            named = list(dict.fromkeys(find_frame(desk.connection, typed) for typed in frame_ids))
+            found = (find_frame(desk.connection, typed) for typed in one_or_many(frame_ids))
+            named = list(dict.fromkeys(found))
             queues = _Queues(desk)
             if calibration:
                 queues.calibrate(team, named, count or CALIBRATION_FRAMES)

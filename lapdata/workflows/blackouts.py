@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select
 
+from lapdata.domain.arguments import one_or_many
 from lapdata.domain.errors import UsageError, did_you_mean
 from lapdata.domain.patients import name_key
 from lapdata.domain.privacy import Region, parse_regions
@@ -60,7 +61,7 @@ def blackout(
     `clear` first removes its regions, and `add` adds some: "LEFT,TOP,RIGHT,BOTTOM" in percent.
     The centre "" is that of the patients who have none.
     """
-    new = [Region.parse(text) for text in add]
+    new = [Region.parse(text) for text in one_or_many(add)]
     if video is None and centre is None and not new and not clear:
         return BlackoutResult(_listed(store))
     if (video is None) == (centre is None):

@@ -66,7 +66,7 @@ def compare(
     Each recipe is trained for `minutes` or `epochs`, unless an earlier call has done just that.
     `out` gets comparison.md and comparison.csv. This fixes the split.
     """
-    if len(models) < 2:
+    if isinstance(models, str) or len(models) < 2:
         raise UsageError("give two or more models; `lapdata evaluate` scores one")
     if not 0 <= seed < 2**32:
         raise UsageError(f"--seed must be from 0 to {2**32 - 1}")

@@ -10,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import func, select
 
+from lapdata.domain.arguments import one_or_many
 from lapdata.domain.classes import ClassSet
 from lapdata.domain.clips import CLIP_FRAMES
 from lapdata.domain.errors import InputError, LapdataError, SplitError, UsageError
@@ -77,19 +78,19 @@ def export(
     `merge` joins classes ("a,b"), and `only` keeps just the named ones. The only folder that is
     ever replaced is an unchanged export of this workspace.
     """
-    formats = sorted({format} if isinstance(format, str) else set(format))
+    formats = sorted(set(one_or_many(format)))
     _check_options(split, formats, clip_frames, clip_spacing_s)
     with store.lock("export"):
         folder = free_folder(store) if out is None else Path(out)
         old = replaceable_export(store, folder)
         classes = store.classes()
         merged = Merge.parse(merge, classes)
-        kept = {int(merged.table[_only(classes, name)]) for name in only}
+        kept = {int(merged.table[_only(classes, name)]) for name in one_or_many(only)}
         admit_approved(store, progress)
         if split != "none":
             _fix_split(store, split, progress)
         members, marks, centre_names = _approved_members(store, by_side=split != "none")
-        choices = {"split": split, "formats": formats, "merge": list(merge)}
+        choices = {"split": split, "formats": formats, "merge": list(one_or_many(merge))}
         searches = {member.looked_for for member in members}
         layout = Layout.of(choices | {"groups": merged.to_json()}, classes, kept, searches)
         left_out = {}

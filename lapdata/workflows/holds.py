@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import ColumnElement, and_, select, update
 
+from lapdata.domain.arguments import one_or_many
 from lapdata.domain.errors import UsageError
 from lapdata.store.gate import NOT_HELD
 from lapdata.store.reviews import TIME_ORDER, among, find_frame
@@ -47,7 +48,7 @@ def release(
 
 
 def _named(desk: Desk, typed_ids: Sequence[str], through: str | None) -> ColumnElement[bool]:
-    frame_ids = [find_frame(desk.connection, typed) for typed in typed_ids]
+    frame_ids = [find_frame(desk.connection, typed) for typed in one_or_many(typed_ids)]
     if through is None:
         return among(frames.c.id, frame_ids)
     if len(frame_ids) != 1:

@@ -18,6 +18,8 @@ from lapdata.store.tables import AnyRow, answers, assignments, events, patients,
 from lapdata.workflows.patients import find_patient
 
 _FRAMES = tables.frames
+_UNUSABLE = "unusable"
+_FLAGS = ("dark", "blank", "blurred", "frozen", HELD_FLAG, _UNUSABLE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,12 +70,11 @@ def frames(
     flag: str | None = None,
 ) -> list[FrameInfo]:
     """The frames that fit every filter, a patient at a time in time order."""
-    conditions = []
-    for column, value, kind in ((_FRAMES.c.state, state, State), (patients.c.side, split, Side)):
-        if value is not None:
-            if value not in set(kind):
-                raise UsageError(f'"{value}" is not one of: {", ".join(kind)}')
-            conditions.append(column == value)
+    for value, known in ((state, tuple(State)), (split, tuple(Side)), (flag, _FLAGS)):
+        if value is not None and value not in known:
+            raise UsageError(f'"{value}" is not one of: {", ".join(known)}')
+    filters = ((_FRAMES.c.state, state), (patients.c.side, split))
+    conditions = [column == value for column, value in filters if value is not None]
     with store.reading() as connection:
         if patient is not None:
             if (patient_id := find_patient(connection, patient)) is None:
@@ -105,7 +106,7 @@ def describe_frames(
             height=row.height,
             state=row.state,
             split=row.side,
-            flags=row.flags.split() + [HELD_FLAG] * row.held + ["unusable"] * bool(row.unusable),
+            flags=row.flags.split() + [HELD_FLAG] * row.held + [_UNUSABLE] * bool(row.unusable),
             chosen_by=row.chosen_by,
             reason=row.reason,
             revision=row.revision_id,

@@ -9,6 +9,7 @@ from pathlib import Path
 from sqlalchemy import ColumnElement, Connection, exists, false, func, literal, or_, select, update
 from sqlalchemy.dialects.sqlite import insert
 
+from lapdata.domain.arguments import one_or_many
 from lapdata.domain.errors import InputError, UsageError
 from lapdata.domain.patients import USABLE_SIDES, Placement, Side, name_key
 from lapdata.store import tables
@@ -125,7 +126,7 @@ def move(store: Store, sources: Sequence[str], *, to: str, centre: str = "") -> 
     if not to.strip():
         raise UsageError("name the patient to move the footage to")
     with store.writing() as connection:
-        chosen = [_footage(store.root, connection, source) for source in sources]
+        chosen = [_footage(store.root, connection, source) for source in one_or_many(sources)]
         target = record_patient(connection, Placement(to.strip(), centre.strip()))
         moving = [frames.c.patient_id != target, or_(false(), *chosen)]
         count = connection.scalar(select(func.count()).select_from(frames).where(*moving)) or 0

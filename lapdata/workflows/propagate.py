@@ -7,6 +7,7 @@ from itertools import groupby
 
 from sqlalchemy import ColumnElement, Connection, exists, select
 
+from lapdata.domain.arguments import one_or_many
 from lapdata.domain.classes import BACKGROUND, IGNORE
 from lapdata.domain.errors import Problem, UsageError
 from lapdata.domain.patients import Side
@@ -68,7 +69,7 @@ def propagate(
     if not seconds > 0:
         raise UsageError("--seconds must be more than 0")
     with store.reading() as connection:
-        named = [find_frame(connection, typed) for typed in frame_ids]
+        named = [find_frame(connection, typed) for typed in one_or_many(frame_ids)]
         if not connection.scalar(select(exists().where(frames.c.revision_id.is_not(None)))):
             raise UsageError("no frame is annotated yet; start with `lapdata review assign`")
     fix_split(store)

@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 from statistics import fmean, stdev
 
+from lapdata.domain.arguments import one_or_many
 from lapdata.domain.errors import LapdataError, UsageError
 from lapdata.domain.patients import Side
 from lapdata.domain.progress import Progress, no_progress
@@ -72,7 +73,8 @@ def simulate(
 
     By default every strategy runs. This fixes the split; it records no selection and no run.
     """
-    plans = [Strategy.named(name, list(Strategy)) for name in dict.fromkeys(strategies or Strategy)]
+    names = dict.fromkeys(one_or_many(strategies) or Strategy)
+    plans = [Strategy.named(name, list(Strategy)) for name in names]
     if not 1 <= seeds <= _MOST_SEEDS or not 0 <= first_seed < 2**32:
         raise UsageError(f"--seeds must be from 1 to {_MOST_SEEDS}, and --first-seed 0 or more")
     if any(number < 1 for number in labels):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection, exists, select, update
 
+from lapdata.domain.arguments import one_or_many
 from lapdata.domain.confirmation import confirmation_code
 from lapdata.domain.errors import SplitError, UsageError, did_you_mean
 from lapdata.domain.patients import Side, name_key
@@ -84,7 +85,7 @@ def _planned(
     if ratios is not None:
         plan = replace(plan, ratios=parse_ratios(ratios))
     if external is not None:
-        names = [external] if isinstance(external, str) else external
+        names = one_or_many(external)
         plan = replace(plan, external=_centres(connection, names))
     if published is not None:
         plan = replace(

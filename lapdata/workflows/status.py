@@ -162,6 +162,7 @@ def _next_step(
     # With no more frames than one batch, there is nothing to choose.
     needs_more = unlabelled > batch if found.selected is None else not found.selected
     if needs_more and not any_begun:
-        first = "lapdata train --model quick, then " if approved and not trained else ""
+        train = "lapdata train" if found.runs else "lapdata train --model quick"
+        first = f"{train}, then " if approved and not trained else ""
         return f"{first}lapdata select {batch}"
     return "lapdata review assign" + (", or lapdata train" if approved and not trained else "")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import select, update
 from sqlalchemy.dialects.sqlite import insert
 
+from lapdata.domain.arguments import one_or_many
 from lapdata.domain.errors import UsageError
 from lapdata.domain.patients import name_key
 from lapdata.domain.review import Person, Tier
@@ -27,7 +28,7 @@ def add_person(store: Store, name: str, roles: str | Sequence[str]) -> Person:
     name = " ".join(name.split())
     if not (0 < len(name) <= _LONGEST_NAME and name.isprintable()):
         raise UsageError(f"a name is 1 to {_LONGEST_NAME} printable characters")
-    wanted = {role.lower() for role in ([roles] if isinstance(roles, str) else roles)}
+    wanted = {role.lower() for role in one_or_many(roles)}
     if not wanted or not wanted <= set(Tier):
         raise UsageError(f"a role is one of: {', '.join(Tier)}")
     key = name_key(name)

@@ -6,6 +6,7 @@ from typing import cast
 
 from sqlalchemy import select
 
+from lapdata.domain.arguments import one_or_many
 from lapdata.domain.errors import Problem, ReviewError, UsageError
 from lapdata.domain.review import Channel, Decision, Person, State, Tier
 from lapdata.store.reviews import find_frame, find_person
@@ -86,7 +87,8 @@ def _seen_by(desk: Desk, frame_id: str, person: Person) -> int | None:
 
 def _each(desk: Desk, typed_ids: Sequence[str], act: Callable[[str], None]) -> ReviewResult:
     result = ReviewResult({}, [])
-    for frame_id in dict.fromkeys([find_frame(desk.connection, typed) for typed in typed_ids]):
+    found = [find_frame(desk.connection, typed) for typed in one_or_many(typed_ids)]
+    for frame_id in dict.fromkeys(found):
         try:
             act(frame_id)
             result.states[frame_id] = State(desk.frame(frame_id).state)

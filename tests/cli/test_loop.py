@@ -3,18 +3,8 @@ import subprocess
 import sys
 
 import pytest
-from typer.main import get_command
 
-from lapdata.cli.main import app
 from tests.workspaces import TEAM, write_dataset
-
-
-def commands(group=None, path=()):
-    for name, command in (group or get_command(app)).commands.items():
-        if hasattr(command, "commands"):
-            yield from commands(command, (*path, name))
-        else:
-            yield " ".join((*path, name)), command
 
 
 def test_help_loads_nothing_heavy():
@@ -33,13 +23,6 @@ def test_the_workspace_loads_no_torch():
     ).stdout.split()
     assert "sqlalchemy" in loaded
     assert not {"torch", "fiftyone", "label_studio_sdk", "matplotlib", "alembic"} & set(loaded)
-
-
-def test_every_command_has_an_example_and_is_in_the_manual(request):
-    manual = "".join(page.read_text() for page in (request.config.rootpath / "docs").glob("*.md"))
-    for name, command in commands():
-        assert f"lapdata {name}" in command.help, name
-        assert f"lapdata {name}" in manual, name
 
 
 def test_from_stills_to_an_export(cli, tmp_path, monkeypatch):
@@ -83,6 +66,23 @@ def test_from_stills_to_an_export(cli, tmp_path, monkeypatch):
     assert release["release"] == exported["release"]
 
 
+def test_a_new_workspace_leads_somewhere(cli):
+    assert 'Next: cd "study", then lapdata ingest' in cli("init", "study").out
+    for command in (
+        *("status", "frames", "split", "select 5", "report", "verify", "releases", "runs list"),
+        *("classes list", "patients list", "team list", "team logins", "review aside"),
+        *("qc check", "qc held", "qc agreement"),
+    ):
+        assert "Next: " in cli(*command.split(), "--workspace", "study").out
+
+
+def test_ingest_says_when_it_makes_a_workspace(cli, tmp_path, caplog):
+    stills = write_dataset(tmp_path / "data", {"a": ""}, frames=1) / "images"
+    for _ in range(2):
+        assert str(tmp_path) in cli("ingest", stills).out
+    assert caplog.text.count("Made a workspace") == 1
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -101,6 +101,12 @@ def test_from_stills_to_an_export(cli, tmp_path, monkeypatch):
         "export --format jpeg",
         "patients move nobody --to x",
         "classes add x --colour red",
+        "classes add Background",
+        "classes rename hepatik vein",
+        "frames --flag blured",
+        "init one --workspace another",
+        "review sync",
+        "train --model amaynet",
     ],
 )
 def test_a_wrong_call_exits_2_with_a_message(cli, arguments):

@@ -80,6 +80,6 @@ def test_a_mistake_names_its_file_and_key(tmp_path, text, message):
         load(tmp_path, "mine", mine=text, other='extends = "mine"')
 
 
-def test_an_unknown_recipe_lists_the_known_ones():
-    with pytest.raises(UsageError, match="amay-net-paper"):
+def test_an_unknown_recipe_names_the_nearest():
+    with pytest.raises(UsageError, match='did you mean "amay-net"'):
         load_recipe("amy-net")
