@@ -4,8 +4,9 @@ import logging
 import os
 import re
 import socket
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -21,6 +22,8 @@ Node = dict[str, Any]
 """As `ray.nodes` gives it."""
 
 _ADDRESS = re.compile(r"\[?([\w.:-]+?)\]?:([0-9]{1,5})", re.ASCII)
+_HTTP2_GREETING, _HTTP2_SETTINGS = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x04"
+"""Ray speaks gRPC, so the type of the first frame that it answers with is known."""
 _CONNECTING_S = 5
 _SURVEY_S = 120
 _MOST_FILES_COMPARED = 2000
@@ -67,14 +70,11 @@ def _joined(address: str) -> Iterator[None]:
         yield
         return
     if address != "auto":
-        if not (parts := _ADDRESS.fullmatch(address)) or not 1024 <= int(parts[2]) < 2**16:
-            raise UsageError(f'--ray "{address}": give the head node as HOST:PORT, or auto')
-        try:  # Ray itself would keep trying for minutes.
-            socket.create_connection((parts[1], int(parts[2])), _CONNECTING_S).close()
-        except (OSError, UnicodeError) as error:
-            raise UsageError(f"no Ray cluster answers at {address}: {error}") from error
+        _knock(address)
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    try:
+    # Ray prints the news of a lost worker on stdout, which may be for JSON alone.
+    with redirect_stdout(sys.stderr), ExitStack() as leaving:
+        leaving.callback(ray.shutdown)
         try:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, RuntimeError, ValueError, RayError) as error:
@@ -83,8 +83,20 @@ def _joined(address: str) -> Iterator[None]:
                 f"{error.__cause__ or error}"
             ) from error
         yield
-    finally:
-        ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray itself would keep trying for minutes, at a closed port or another program's."""
+    if not (parts := _ADDRESS.fullmatch(address)) or not 1024 <= int(parts[2]) < 2**16:
+        raise UsageError(f'--ray "{address}": give the head node as HOST:PORT, or auto')
+    try:
+        with socket.create_connection((parts[1], int(parts[2])), _CONNECTING_S) as head:
+            if "RAY_USE_TLS" not in os.environ:
+                head.sendall(_HTTP2_GREETING)
+                if head.recv(len(_HTTP2_GREETING))[3:4] != _HTTP2_SETTINGS:
+                    raise OSError("another program does; the port is that of `ray start --port`")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"no Ray cluster answers at {address}: {error}") from error
 
 
 def _check(places: Sequence[Place], paths: Sequence[Path], workspace: Path | None) -> None:

@@ -23,7 +23,7 @@ def open_executor(
         return nullcontext(LOCAL)
     package = find_spec("ray")
     if package is None or package.origin is None:  # Without an origin it is only a folder.
-        raise UsageError('--ray needs Ray: pip install "lapdata[ray]"')
+        raise UsageError('--ray needs Ray: in lapdata\'s folder, pip install ".[ray]"')
     from lapdata.integrations.ray_cluster import cluster
 
     return cluster(ray, files, workspace, networks, device)

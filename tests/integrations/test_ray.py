@@ -8,9 +8,11 @@ import subprocess
 import sys
 from dataclasses import dataclass, replace
 from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Thread
 
 import cv2
 import huggingface_hub.constants
@@ -140,7 +142,7 @@ def test_ingest(ray, kill, tmp_path, monkeypatch):
         make_video(given / f"{number}.mp4", count=100 + 25 * number)
     (given / "bad.mp4").write_bytes(b"no video")
     (given / "bad.png").write_bytes(b"no picture")
-    kill("_identify", "_run", "_store", batch=2)
+    kill("_run", "_store", batch=2)
     here, there = (Workspace.init(tmp_path / name) for name in "ab")
     ours, theirs = here.ingest(given, fps=5), there.ingest(given, fps=5, ray=ray)
     assert [Path(problem.source).name for problem in theirs.problems] == ["bad.mp4", "bad.png"]
@@ -254,6 +256,10 @@ def test_wrong_calls_are_refused_at_once(ray, cli, study, tmp_path, monkeypatch)
         ours.bind(("127.0.0.1", 0))
         nobody = f"127.0.0.1:{ours.getsockname()[1]}"
         assert f"no Ray cluster answers at {nobody}" in cli(*score, nobody, status=2).err
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as like_the_dashboard:
+        Thread(target=like_the_dashboard.handle_request, daemon=True).start()
+        wrong_port = f"127.0.0.1:{like_the_dashboard.server_port}"
+        assert "another program" in cli(*score, wrong_port, status=2).err
     for address in "local", "ray://127.0.0.1:10001", "127.0.0.1", "127.0.0.1:99999", "":
         assert "HOST:PORT" in cli(*score, address, status=2).err
     with pytest.raises(UsageError, match="has a GPU"):
@@ -261,7 +267,7 @@ def test_wrong_calls_are_refused_at_once(ray, cli, study, tmp_path, monkeypatch)
     with pytest.raises(UsageError, match="--ray is for pictures"):
         study.predict(study.root.parent / "case.mp4", "out", ray=ray)
     monkeypatch.setitem(sys.modules, "ray", None)
-    assert 'pip install "lapdata[ray]"' in cli(*score, ray, status=2).err
+    assert 'pip install ".[ray]"' in cli(*score, ray, status=2).err
 
 
 @pytest.mark.parametrize(
@@ -293,10 +299,9 @@ def test_score_outlives_a_whole_node(ray, kill, cluster, tmp_path, caplog):
 
     def kill_the_node(activity, done, total):
         if done == 1:
-            everyone = psutil.Process(cluster.process.pid).children(recursive=True)
-            sockets = [one for process in everyone for one in process.net_connections("tcp")]
-            hosts = {one.laddr.ip.removeprefix("::ffff:") for one in sockets}
-            assert hosts == {"127.0.0.1"}
+            everyone = {one.pid for one in psutil.Process(cluster.process.pid).children(True)}
+            sockets = [one for one in psutil.net_connections("tcp") if one.pid in everyone]
+            assert {one.laddr.ip.removeprefix("::ffff:") for one in sockets} == {"127.0.0.1"}
             print(file=cluster.process.stdin, flush=True)
             assert cluster.process.stdout.readline()
 

@@ -34,7 +34,9 @@ def main():
     # Without this file the head asks the clouds' metadata addresses where it is.
     (Path.home() / "ray_bootstrap_config.yaml").write_text("{}")
     cluster = Cluster()
-    cluster.add_node(node_name="one", include_dashboard=False, no_monitor=True)
+    cluster.add_node(
+        node_name="one", include_dashboard=False, include_log_monitor=False, no_monitor=True
+    )
     second = cluster.add_node(node_name="two")
     print(cluster.address, flush=True)
     for _ in sys.stdin:
