@@ -90,7 +90,8 @@ def _breaks(
             )
             yield Doubt(Rule.CLASS_SWAP, suspicion + 0.1, message, class_id)
         elif ours.any():
-            message = f"The {name} label {place_of(ours)} jumps: {when} it lies elsewhere, {place}."
+            other_place = "elsewhere" if place == place_of(ours) else place
+            message = f"The {name} label {place_of(ours)} jumps: {when} it lies {other_place}."
             yield Doubt(Rule.CLASS_JUMP, suspicion, message, class_id)
         elif opposite > 0:
             message = f"The {name} label {place} is there before and after, but not here."
