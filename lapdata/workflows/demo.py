@@ -115,9 +115,10 @@ def _claim(folder: Path | str | None) -> Path:
     root = next(filter(is_free, defaults)) if folder is None else Path(folder)
     if not is_free(root):
         raise UsageError(f"{root} is not empty; name a new folder for the demo")
-    for left_over in root.glob("*"):
+    root.mkdir(parents=True, exist_ok=True)
+    (root / _UNFINISHED).touch()
+    for left_over in set(root.iterdir()) - {root / _UNFINISHED}:
         shutil.rmtree(left_over) if left_over.is_dir() else left_over.unlink()
-    write_whole(root / _UNFINISHED, b"")
     return root.resolve()
 
 

@@ -5,7 +5,6 @@ import gc
 import os
 import random
 import sys
-import time
 from collections import Counter
 from contextlib import chdir
 from itertools import count, islice
@@ -58,7 +57,7 @@ def run(scene, options):
     print(*readers, sep="\n", end="\n" * bool(readers))
     made, failed = Counter(), len(readers)
     for name in options.commands or WRITING:
-        chance, began = random.Random(f"{options.seed} {name}"), time.monotonic()
+        chance = random.Random(f"{options.seed} {name}")
         trials = Trials(scene, WRITING[name])
         gc.freeze()  # A collection in the child would copy every page.
         wrong, own = [trials.undisturbed], Counter()
@@ -69,8 +68,8 @@ def run(scene, options):
         wrong = [outcome for outcome in wrong if outcome]
         made, failed = made + own, failed + bool(wrong)
         print(
-            f"{name}: {len(trials.calls)} writes, {own.total()} trials, {len(wrong)} wrong, "
-            f"{time.monotonic() - began:.0f} s",
+            f"{name}: {len(trials.calls)} writes, {own.total()} trials, {len(wrong)} wrong; "
+            f"{trials.stopped} stopped it",
             *(f"  {what}" for outcome in wrong[:_MOST_SHOWN] for what in outcome[:_MOST_SHOWN]),
             sep="\n",
             flush=True,

@@ -95,6 +95,7 @@ WRITING = {
     "score": Command("score", "score ../new/masks ../new/masks --csv ../scores.csv", ()),
     "train": Command("train", "train --model tiny", NETWORKS, IN_TRAINING),
     "train-quick": Command("train", "train --model quick --name first", NETWORKS, IN_TRAINING),
+    "qc-check-model": Command("check", "qc check", (*NETWORKS, study.annotated)),
     "simulate": Command(
         "simulate",
         "simulate --strategy random --labels 1 --labels 2 --seeds 1",

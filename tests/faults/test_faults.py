@@ -10,6 +10,7 @@ import pytest
 import lapdata
 from tests.faults.commands import ELSEWHERE, READING, WRITING
 from tests.faults.syscalls import SUPPORTED
+from tests.faults.trials import FAULTS
 
 on_linux = pytest.mark.skipif(not SUPPORTED, reason="needs seccomp on x86-64")
 
@@ -41,10 +42,14 @@ def test_each_command_is_tried_or_is_known_to_need_no_trial():
 
 @on_linux
 @pytest.mark.slow
-def test_each_command_survives_a_fault():
-    ended = trials("-m", "tests.faults", "--draw=1", "--most=1")
+def test_each_command_survives_two_faults():
+    faults = FAULTS.keys() - {
+        "really-full-disk",
+        "ctrl-c",
+    }  # No seed fixes the second one's moment.
+    ended = trials("-m", "tests.faults", "--draw=2", "--most=1", "--faults", *sorted(faults))
     assert ended.returncode == 0, ended.stdout + ended.stderr
-    assert len(re.findall(r"writes, 1 trials, 0 wrong", ended.stdout)) == len(WRITING)
+    assert len(re.findall(r"writes, 2 trials, 0 wrong", ended.stdout)) == len(WRITING)
 
 
 @on_linux

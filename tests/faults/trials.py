@@ -63,7 +63,10 @@ def _size_disk(folder, size, flags=_REMOUNT):
 
 
 class Trials:
-    """Each fault gives a list of what is wrong afterwards, or None if it came too late."""
+    """Each fault gives a list of what is wrong afterwards, or None if it came too late.
+
+    `stopped` counts the trials in which the command did not get over the fault by itself.
+    """
 
     def __init__(self, scene, command):
         self._scene, self._command, self._sound = scene, command, set()
@@ -75,7 +78,7 @@ class Trials:
         ending = self._again()  # Also loads what the command imports, before any fork.
         assert ending.status == 0, ending.output
         self._finished = self._state()
-        self._twice = None
+        self._twice, self.stopped = None, 0
         power = _PowerCut(scene.root)
         plain = self._run(power.watch)
         self.calls, self.seconds = plain.calls, plain.seconds
@@ -166,6 +169,7 @@ class Trials:
     def _judge(self, ending, struck, tidy=True):
         if not struck:
             return None
+        self.stopped += ending.status != 0
         wrong, state = [], self._state()
         if re.search("Traceback|Exception ignored", ending.output):
             wrong.append(f"it prints a traceback: {ending.output}")
