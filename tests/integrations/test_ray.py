@@ -31,7 +31,7 @@ from lapdata.video.writing import write_video
 from lapdata.workflows.executors import open_executor
 from tests.integrations.ray_nodes import nodes
 from tests.models.drawn import add_tiny_recipe, one_thread  # noqa: F401
-from tests.screened import holds, picture_of, with_screen
+from tests.screened import corner, holds, picture_of, with_screen
 from tests.video.numbered import make_video
 from tests.workspaces import approved_workspace, write_dataset
 
@@ -65,6 +65,7 @@ def cluster(request):
             "PYTHONPATH": os.pathsep.join(map(str, folders)),
             "HF_HUB_CACHE": huggingface_hub.constants.HF_HUB_CACHE,
             "HF_HUB_OFFLINE": "1",
+            "OMP_NUM_THREADS": "2",  # More than a worker holds.
         }
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen(
@@ -107,7 +108,7 @@ def kill(ray, monkeypatch, tmp_path, caplog):
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory, real_data):
-    """A trained workspace, with a video that leaves the body and has a region to black out."""
+    """A trained workspace, with a video that leaves the body."""
     folder = tmp_path_factory.mktemp("study")
     workspace = approved_workspace(folder, {"a": "train", "c": "val"}, frames=3)
     add_tiny_recipe(workspace, "epochs = 12").train("tiny")
@@ -165,11 +166,15 @@ def test_screening(ray, kill, twins):
     assert {Sight.INSIDE, Sight.BLACK, Sight.OUTSIDE} <= {row[1] for row in rows(there, *columns)}
 
 
-def test_embeddings_and_scores_for_select(ray, kill, twins):
+def test_select_embeds_scores_and_keeps_the_gate(ray, kill, twins):
     kill("_packed")
-    here, there = twins
-    ours, theirs = here.select(2, pool=4), there.select(2, pool=4, ray=ray)
-    assert len(theirs.frames) == 2
+    for twin in twins:
+        (twin.root / "lapdata.toml").write_text("screen = true")
+        twin.blackout("case.mp4", add=["0,0,60,60"])
+    here, there = (Workspace.open(twin.root) for twin in twins)
+    ours, theirs = here.select(9), there.select(9, ray=ray)
+    assert theirs.frames
+    assert all(frame.time_s < 6 and corner(frame.image) < 10 for frame in theirs.frames)
     assert [(f.id, f.reason) for f in theirs.frames] == [(f.id, f.reason) for f in ours.frames]
     cached = files_in(there.root / "cache")
     assert {name.partition("-")[0] for name in cached} >= {"dinov2", "scores"}
