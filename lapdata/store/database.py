@@ -29,7 +29,7 @@ GUARDS = {
 }
 """The triggers that `migrations/` makes."""
 
-_WAIT_FOR_LOCK_S = 120
+WAIT_FOR_LOCK_S = 120
 
 # It would print a traceback when Ctrl-C comes just as a connection closes.
 logging.getLogger("sqlalchemy.pool").addHandler(logging.NullHandler())
@@ -40,7 +40,7 @@ def open_engine(path: Path | str, *, foreign_keys: bool = True, screen: bool = T
 
     def connect() -> sqlite3.Connection:
         # Left to itself the driver commits before CREATE TABLE, so `transaction` begins by hand.
-        connection = sqlite3.connect(path, timeout=_WAIT_FOR_LOCK_S, isolation_level=None)
+        connection = sqlite3.connect(path, timeout=WAIT_FOR_LOCK_S, isolation_level=None)
         # The rollback journal stays, because WAL does not work on a network share. In that mode
         # only EXTRA makes a commit survive a power cut.
         connection.execute("PRAGMA synchronous = EXTRA")

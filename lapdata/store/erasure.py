@@ -21,12 +21,11 @@ from sqlalchemy import (
 )
 
 from lapdata.domain.errors import LapdataError
-from lapdata.store.database import open_engine, transaction
+from lapdata.store.database import WAIT_FOR_LOCK_S, open_engine, transaction
 from lapdata.store.reviews import among
 from lapdata.store.tables import blackouts, metadata, patients
 
 _IN_PLACE_OF_PSEUDONYM = "a withdrawn patient"
-_WAIT_FOR_LOCK_S = 120
 
 
 def erasing(database: Path) -> AbstractContextManager[Connection]:
@@ -102,7 +101,7 @@ def _without_triggers(connection: Connection) -> Iterator[None]:
 def compact(database: Path) -> None:
     """Write any SQLite file anew, so that no free page, gap in a page or log holds old rows."""
     try:
-        with closing(sqlite3.connect(database, timeout=_WAIT_FOR_LOCK_S)) as connection:
+        with closing(sqlite3.connect(database, timeout=WAIT_FOR_LOCK_S)) as connection:
             connection.execute("VACUUM")
             busy = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
     except sqlite3.Error as error:

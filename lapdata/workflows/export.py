@@ -29,8 +29,8 @@ from lapdata.domain.review import State
 from lapdata.formats import nnunet
 from lapdata.formats.croissant import CROISSANT_FILE, encode_croissant
 from lapdata.formats.datasheet import DATASHEET_FILE, Facts, encode_datasheet
-from lapdata.store.centres import centre_numbers
 from lapdata.store.gate import NOT_HELD
+from lapdata.store.patients import centre_names, centre_numbers, read_patients
 from lapdata.store.releases import MEMBER_COLUMNS, listed
 from lapdata.store.split_plan import read_plan
 from lapdata.store.store import Store
@@ -89,7 +89,7 @@ def export(
         admit_approved(store, progress)
         if split != "none":
             _fix_split(store, split, progress)
-        members, marks, centre_names = _approved_members(store, by_side=split != "none")
+        members, marks, centres = _approved_members(store, by_side=split != "none")
         choices = {"split": split, "formats": formats, "merge": list(one_or_many(merge))}
         searches = {member.looked_for for member in members}
         layout = Layout.of(choices | {"groups": merged.to_json()}, classes, kept, searches)
@@ -116,7 +116,7 @@ def export(
 
         release = write_release(store, layout, members, folder, old, sealer, progress)
     facts: dict[str, Any] = {name: getattr(counted[0], name) for name in Facts.__match_args__}
-    return ExportResult(**facts, release=release, folder=folder, centre_names=centre_names)
+    return ExportResult(**facts, release=release, folder=folder, centre_names=centres)
 
 
 def _check_options(
@@ -178,10 +178,9 @@ def _approved_members(
     )
     query = query.where(patients.c.side.in_(USABLE_SIDES) | patients.c.side.is_(None))
     with store.reading() as connection:
-        people = connection.execute(select(patients).order_by(patients.c.id)).all()
+        everybody = read_patients(connection)
         rows = connection.execute(query).all()
-    centres = {row.centre_key: row.centre for row in people if row.centre_key}
-    numbers = centre_numbers(people)
+    centres, numbers = centre_names(everybody), centre_numbers(everybody)
     placed = {
         row.id: (
             row.pseudonym,
@@ -189,7 +188,7 @@ def _approved_members(
             numbers.get(row.centre_key),
             row.fold if by_side and row.side in (Side.TRAIN, Side.VAL) else None,
         )
-        for row in people
+        for row in everybody.values()
         if row.side or not by_side  # Somebody may have come in since the split was fixed.
     }
     members, marks = [], {mark: set[str]() for mark in _MARKS}

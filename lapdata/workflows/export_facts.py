@@ -18,7 +18,7 @@ def count_facts(
     left_out: dict[str, int],
 ) -> Facts:
     """`marked` has the frames that are `from_proposal`, `by_model`, `unscreened` or `blacked`."""
-    people = {(member.side, member.pseudonym, member.centre) for member in members}
+    patients = {(member.side, member.pseudonym, member.centre) for member in members}
     frames = _by_side(members)
     searches = Counter(member.looked_for for member in members)
     showing: dict[int, list[Member]] = defaultdict(list)
@@ -47,11 +47,11 @@ def count_facts(
     clips = [member.pictures for member in members] if "clips" in layout.formats else []
     return Facts(
         frames=frames,
-        patients={side: sum(side_label(its) == side for its, *_ in people) for side in frames},
+        patients={side: sum(side_label(its) == side for its, *_ in patients) for side in frames},
         centres={
             side: [
                 centre_label(centre)
-                for centre in sorted({c for its, _, c in people if c and side_label(its) == side})
+                for centre in sorted({c for its, _, c in patients if c and side_label(its) == side})
             ]
             for side in frames
         },

@@ -15,11 +15,11 @@ from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.releases import centre_label
 from lapdata.domain.review import Protocol
 from lapdata.formats.report_page import encode_report
-from lapdata.store.centres import centre_numbers
 from lapdata.store.pages import REPORT_PAGE
+from lapdata.store.patients import centre_names, centre_numbers, read_patients
 from lapdata.store.reviews import read_team
 from lapdata.store.store import Store
-from lapdata.store.tables import patients, withdrawals
+from lapdata.store.tables import withdrawals
 from lapdata.system.durable import write_whole
 from lapdata.workflows.agreement import AgreementReport, agreement
 from lapdata.workflows.leak_guard import match_footage
@@ -100,8 +100,8 @@ def report(
     findings = replace(summarise_findings(store), worst=[])
     progress("Counting", 0, 1)
     with store.reading() as connection:
-        people = {r.id: r for r in connection.execute(select(patients).order_by(patients.c.id))}
-        centres = {key: centre_label(n) for key, n in centre_numbers(people.values()).items()}
+        patients = read_patients(connection)
+        centres = {key: centre_label(n) for key, n in centre_numbers(patients).items()}
         team = read_team(connection)
         labels = {key: one.name for key, one in team.items()} if names else role_labels(team)
         split = summarise(
@@ -110,7 +110,7 @@ def report(
         plan, folds, tally = split.plan, len(set(split.folds.values())), tally_frames(connection)
         facts = Facts(
             version=version("lapdata"),
-            cohort=count_cohort(tally, people, centres),
+            cohort=count_cohort(tally, patients, centres),
             withdrawals=connection.scalar(select(func.count()).select_from(withdrawals)) or 0,
             split=SplitFacts(
                 split.fixed,
@@ -122,20 +122,20 @@ def report(
                 split.notes,
             ),
             footage=measure_footage(connection),
-            labels=count_labels(connection, people),
-            flow=count_flow(tally, people),
+            labels=count_labels(connection, patients),
+            flow=count_flow(tally, patients),
             screen=store.settings.screen,
             proposals=proposal_use(connection, latest=None),
             protocol=protocol,
             work=count_work(connection, labels),
             agreement=with_labels(agreed, {team[key].name: labels[key] for key in team}),
             findings=findings,
-            leak_check=leak_check(connection, split, people),
+            leak_check=leak_check(connection, split, patients),
             evaluation=scores.latest,
             never_evaluated=scores.never_evaluated,
         )
     write_whole(page, encode_report(facts, scores.overlays), sync=False)
-    key = {centres[row.centre_key]: row.centre for row in people.values() if row.centre_key}
+    key = {centres[centre]: name for centre, name in centre_names(patients).items()}
     return Report(page, facts, key | ({} if names else {labels[k]: team[k].name for k in team}))
 
 

@@ -2,16 +2,16 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, Text, func, select, true, type_coerce
 
 from lapdata.domain.classes import IGNORE
 from lapdata.domain.releases import side_label
+from lapdata.store.patients import Patients
 from lapdata.store.reviews import NOT_EXCLUDED
 from lapdata.store.store import read_classes
-from lapdata.store.tables import AnyRow, frames, revisions
+from lapdata.store.tables import frames, revisions
 from lapdata.workflows.examples import IS_USABLE
 
 _APPROVED = (
@@ -54,7 +54,7 @@ class Labels:
     tags: dict[str, int]
 
 
-def count_labels(connection: Connection, people: Mapping[int, AnyRow]) -> Labels:
+def count_labels(connection: Connection, patients: Patients) -> Labels:
     search = type_coerce(revisions.c.looked_for, Text)
     searches = _APPROVED.add_columns(search, func.sum(_PIXELS), func.sum(_IGNORED)).group_by(search)
     searched, searched_pixels, approved, all_pixels = Counter[int](), Counter[int](), 0, 0
@@ -72,7 +72,7 @@ def count_labels(connection: Connection, people: Mapping[int, AnyRow]) -> Labels
     for count, key, patient, pixels, share in connection.execute(
         shown.group_by(frames.c.patient_id, area.c.key)
     ):
-        sides[value := int(key)][side_label(people[patient].side)] += count
+        sides[value := int(key)][side_label(patients[patient].side)] += count
         showing[value] += 1
         covered[value] += pixels
         shares[value] += share

@@ -1,7 +1,7 @@
 """The report's account of the footage: how long it is, and whether any is on two sides."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,8 @@ from lapdata.domain.patients import USABLE_SIDES
 from lapdata.domain.releases import side_label
 from lapdata.domain.segments import spans
 from lapdata.splits.groups import connected_groups
-from lapdata.store.tables import AnyRow, frames, videos
+from lapdata.store.patients import Patients
+from lapdata.store.tables import frames, videos
 from lapdata.workflows.links import IS_INFORMATIVE
 from lapdata.workflows.split_summary import SplitSummary
 
@@ -79,19 +80,17 @@ def _lengths(seconds: Sequence[float]) -> Lengths:
     return Lengths(len(seconds), sum(seconds), quartiles)
 
 
-def leak_check(
-    connection: Connection, split: SplitSummary, people: Mapping[int, AnyRow]
-) -> LeakCheck:
-    ids = {row.pseudonym: key for key, row in people.items()}
+def leak_check(connection: Connection, split: SplitSummary, patients: Patients) -> LeakCheck:
+    ids = {row.pseudonym: key for key, row in patients.items()}
     groups = connected_groups((ids[first], ids[second]) for first, second, _ in split.links)
     reasons: dict[int, set[str]] = {}
     for first, _, reason in split.links:
         reasons.setdefault(ids[first], set()).add(reason)
     linked = [
         LinkedPatients(
-            {people[key].pseudonym: side_label(people[key].side) for key in sorted(group)},
+            {patients[key].pseudonym: side_label(patients[key].side) for key in sorted(group)},
             sorted({reason for key in group for reason in reasons.get(key, ())}),
-            leak=len({people[key].side for key in group}.intersection(USABLE_SIDES)) > 1,
+            leak=len({patients[key].side for key in group}.intersection(USABLE_SIDES)) > 1,
         )
         for group in groups
     ]

@@ -11,6 +11,7 @@ from lapdata.domain.patients import Side, name_key
 from lapdata.domain.releases import side_label
 from lapdata.domain.review import State
 from lapdata.store.gate import IN_SEGMENT, IS_CLEARED, IS_IMPORTED, NOT_HELD
+from lapdata.store.patients import Patients
 from lapdata.store.reviews import NOT_EXCLUDED
 from lapdata.store.selections import IS_SELECTED
 from lapdata.store.tables import AnyRow, frames, revisions
@@ -115,10 +116,8 @@ def tally_frames(connection: Connection) -> Sequence[AnyRow]:
     return connection.execute(query.group_by(*kind)).all()
 
 
-def count_cohort(
-    tally: Iterable[AnyRow], people: Mapping[int, AnyRow], centres: Mapping[str, str]
-) -> Cohort:
-    """`people` are the patients by id, and `centres` the label for each centre's key."""
+def count_cohort(tally: Iterable[AnyRow], patients: Patients, centres: Mapping[str, str]) -> Cohort:
+    """`centres` has the label for each centre's key."""
     owned, approved = Counter[int](), Counter[int]()
     for row in tally:
         owned[row.patient_id] += row.frames
@@ -128,14 +127,14 @@ def count_cohort(
         return Count(len(ids), sum(owned[i] for i in ids), sum(approved[i] for i in ids))
 
     def group(name: str, ids: Sequence[int]) -> Group:
-        on = {side: [i for i in ids if side_label(people[i].side) == side] for side in SIDES}
+        on = {side: [i for i in ids if side_label(patients[i].side) == side] for side in SIDES}
         return Group(name, count(ids), {side: count(on[side]) for side in SIDES if on[side]})
 
     def groups(name_of: Callable[[AnyRow], str]) -> list[Group]:
         members = defaultdict(list)
         for patient in sorted(owned):
-            members[name_key(name_of(people[patient]))].append(patient)
-        named = (group(name_of(people[ids[0]]), ids) for ids in members.values())
+            members[name_key(name_of(patients[patient]))].append(patient)
+        named = (group(name_of(patients[ids[0]]), ids) for ids in members.values())
         return sorted(named, key=lambda one: not one.name) if any(members) else []
 
     return Cohort(
@@ -145,7 +144,7 @@ def count_cohort(
     )
 
 
-def count_flow(tally: Sequence[AnyRow], people: Mapping[int, AnyRow]) -> Flow:
+def count_flow(tally: Sequence[AnyRow], patients: Patients) -> Flow:
     def by(rows: Iterable[AnyRow], key: Callable[[AnyRow], str]) -> dict[str, int]:
         counts = Counter[str]()
         for row in rows:
@@ -153,7 +152,7 @@ def count_flow(tally: Sequence[AnyRow], people: Mapping[int, AnyRow]) -> Flow:
         return dict(counts.most_common())
 
     def side(row: AnyRow) -> str:
-        return side_label(people[row.patient_id].side)
+        return side_label(patients[row.patient_id].side)
 
     fates = by(tally, lambda row: row.fate)
     approved = [row for row in tally if row.fate == Fate.APPROVED]

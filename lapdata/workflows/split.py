@@ -11,6 +11,7 @@ from lapdata.domain.errors import SplitError, UsageError, did_you_mean
 from lapdata.domain.patients import Side, name_key
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.splits.plan import Plan, parse_ratios
+from lapdata.store.patients import centre_names, read_patients
 from lapdata.store.split_plan import read_plan, save_plan
 from lapdata.store.store import Store
 from lapdata.store.tables import patients
@@ -97,8 +98,7 @@ def _planned(
 
 
 def _centres(connection: Connection, names: Sequence[str]) -> tuple[str, ...]:
-    with_centre = select(*patients.c["centre_key", "centre"]).where(patients.c.centre != "")
-    known = {row.centre_key: row.centre for row in connection.execute(with_centre)}
+    known = centre_names(read_patients(connection))
     keys = {name_key(name): name for name in names}
     for key, name in keys.items():
         if key not in known and key != "none":

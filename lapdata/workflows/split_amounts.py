@@ -10,13 +10,14 @@ from lapdata.domain.patients import name_key
 from lapdata.domain.review import State
 from lapdata.splits.strata import APPROVED, FRAMES, PATIENTS, Amounts
 from lapdata.store.gate import IN_SEGMENT, NOT_HELD
-from lapdata.store.tables import frames, patients, revisions
+from lapdata.store.patients import read_patients
+from lapdata.store.tables import frames, revisions
 
 
 def known_amounts(connection: Connection) -> dict[int, Amounts]:
     """For each patient with frames: how many, how many approved, and how many show each class."""
     patient = frames.c.patient_id
-    by_id = {row.id: row for row in connection.execute(select(patients))}
+    by_id = read_patients(connection)
     amounts: dict[int, Amounts] = {}
     worthwhile = select(patient, func.count().filter(IN_SEGMENT)).group_by(patient)
     for patient_id, count in connection.execute(worthwhile):

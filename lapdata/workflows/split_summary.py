@@ -10,6 +10,7 @@ from lapdata.domain.classes import LabelClass
 from lapdata.domain.patients import HELD_OUT_SIDES, Side
 from lapdata.splits.plan import INTERNAL_SIDES, Plan
 from lapdata.splits.strata import APPROVED, FRAMES, Amounts
+from lapdata.store.patients import read_patients
 from lapdata.store.split_plan import read_plan
 from lapdata.store.store import read_classes
 from lapdata.store.tables import AnyRow, frames, patients, releases, revisions, unlinkings
@@ -66,7 +67,7 @@ class SplitSummary:
 def summarise(connection: Connection, *, fixed: bool, notes: Sequence[str] = ()) -> SplitSummary:
     plan, amounts = read_plan(connection), known_amounts(connection)
     classes = list(read_classes(connection))[1:]
-    by_id = {row.id: row for row in connection.execute(select(patients).order_by(patients.c.id))}
+    by_id = read_patients(connection)
     members: dict[str | None, list[AnyRow]] = defaultdict(list)
     for patient_id in sorted(amounts):
         members[by_id[patient_id].side].append(by_id[patient_id])

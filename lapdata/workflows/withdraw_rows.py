@@ -30,8 +30,8 @@ from lapdata.store.tables import (
 )
 from lapdata.store.withdrawn import ANY_CENTRE, hash_of, name_in_centre, read_salt
 from lapdata.workflows.links import (
+    IS_INFORMATIVE,
     THROUGH_WITHDRAWN,
-    UNINFORMATIVE_FLAGS,
     enforce_links,
     link_patients,
     read_links,
@@ -160,9 +160,8 @@ class PatientRows:
             other.c.original_sha256 == frames.c.original_sha256,
             ~among(other.c.patient_id, self._ids),
         )
-        telling = (~frames.c.flags.contains(flag) for flag in UNINFORMATIVE_FLAGS)
-        own = select(*frames.c["sha256", "original_sha256"]).where(self._theirs(frames), *telling)
-        for checksums in self._connection.execute(own.where(~shared)):
+        own = select(*frames.c["sha256", "original_sha256"]).where(self._theirs(frames))
+        for checksums in self._connection.execute(own.where(IS_INFORMATIVE, ~shared)):
             yield from checksums
 
     def _hand_on_to_the_linked(self) -> None:
