@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy import ColumnElement, Connection, FromClause, Table, exists, func, select, true
 
 from lapdata.domain.review import ON_APPROVED, STATE_OF_TIER, Purpose, State, Tier
+from lapdata.splits.plan import INTERNAL_SIDES
 from lapdata.store.gate import NOT_HELD
 from lapdata.store.reviews import read_team
 from lapdata.store.selections import any_selected
@@ -139,6 +140,8 @@ def _next_step(
 ) -> str:
     """`trained` and `exported` mean since the last revision or verdict."""
     approved = found.states[State.APPROVED]
+    too_few = found.patients < len(INTERNAL_SIDES) and not found.runs
+    may_train = approved and not (trained or too_few)
     if found.unfinished_withdrawals:
         return "lapdata withdraw PATIENT --yes, as an erasure is not finished"
     if not found.frames:
@@ -150,6 +153,8 @@ def _next_step(
             return "lapdata frames, as all are blank, frozen, held, excluded or outside a segment"
         if exported:
             return "lapdata report, or lapdata ingest VIDEOS for more frames"
+        if too_few:
+            return "lapdata ingest VIDEOS, as a split needs more patients; or export --split none"
         return "lapdata export" if trained else "lapdata train, or lapdata export"
     for tier in Tier:
         needed = tier in found.tiers or found.states[STATE_OF_TIER[tier]]
@@ -163,6 +168,6 @@ def _next_step(
     needs_more = unlabelled > batch if found.selected is None else not found.selected
     if needs_more and not any_begun:
         train = "lapdata train" if found.runs else "lapdata train --model quick"
-        first = f"{train}, then " if approved and not trained else ""
+        first = f"{train}, then " if may_train else ""
         return f"{first}lapdata select {batch}"
-    return "lapdata review assign" + (", or lapdata train" if approved and not trained else "")
+    return "lapdata review assign" + (", or lapdata train" if may_train else "")

@@ -71,6 +71,13 @@ def test_a_step_that_was_taken_is_not_asked_for_again(tmp_path):
     assert workspace.status().next_step == "lapdata train, or lapdata export"
 
 
+def test_too_few_patients_for_a_split_are_not_sent_to_train(tmp_path):
+    workspace = approved_workspace(tmp_path, {"a": "", "b": ""})
+    assert "--split none" in workspace.status().next_step
+    workspace.export(split="none")
+    assert workspace.status().next_step.startswith("lapdata report")
+
+
 def test_frames_that_can_never_go_out_are_no_next_step(tmp_path):
     workspace = approved_workspace(tmp_path)
     frame = workspace.frames()[0].id
