@@ -46,7 +46,8 @@ class Still:
         """Whether the frame came from another file, rather than from this one before a move."""
         if frame.source != self.source or frame.source_path is None:
             return True
-        return frame.source_path != self.source_path and (self.root / frame.source_path).exists()
+        earlier: str = frame.source_path
+        return earlier != self.source_path and (self.root / earlier).exists()
 
 
 def require_room(root: Path, needed: int) -> None:

@@ -232,8 +232,8 @@ def test_copies_are_hashed_only_if_their_folder_has_changed(
 def test_a_kill_leaves_the_old_folder_the_new_one_or_none(workspace, tmp_path):
     old = contents(workspace.export(workspace.root / "sets/out").folder)
     redraw(workspace, workspace.frames()[0].id, square())
-    # Steps 1 to 16 are the renames, and 17 clears away the old files.
-    roots = [shutil.copytree(workspace.root, tmp_path / str(step)) for step in (1, 2, 9, 16, 17)]
+    # Steps 0 to 15 are the renames, and 16 clears away the old files.
+    roots = [shutil.copytree(workspace.root, tmp_path / str(step)) for step in (0, 1, 8, 15, 16)]
     new = contents(workspace.export(workspace.root / "sets/out").folder)
     subprocess.run([sys.executable, "-c", KILL_EACH, *roots], check=True)
     assert [contents(root / "sets/out") for root in roots] == [old, {}, {}, {}, new]
