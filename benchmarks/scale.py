@@ -67,10 +67,10 @@ def measure(workspace: Workspace, study: Study) -> Iterator[tuple[str, Cost]]:
 
     yield timed("split --fix", ", with the leak guard's first pass")
     yield timed("split")
-    if study.pictures:
-        yield timed("select 50")
+    yield timed("select 50" if study.pictures else "select 50 --strategy every-nth")
     yield timed("review assign")
     yield "`status`", status_cost(workspace)
+    yield timed("frames")
     if study.pictures:
         yield from _syncs(workspace, timed)
         yield timed("frames --json")

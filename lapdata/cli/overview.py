@@ -57,7 +57,9 @@ def frames(
 
     Example: `lapdata frames --state in_review`
     """
-    found = open_workspace(workspace).frames(state=state, split=split, patient=patient, flag=flag)
+    opened = open_workspace(workspace)
+    limit = None if json else _FRAMES_SHOWN
+    found = opened.frames(state=state, split=split, patient=patient, flag=flag, limit=limit)
     if json:
         return show_json(found)
     if not found:
@@ -65,11 +67,12 @@ def frames(
         return suggest("lapdata status")
     rows = (
         (f.id, f.patient, f.source, _clock(f.time_s), f.state, f.split, " ".join(f.flags))
-        for f in found[:_FRAMES_SHOWN]
+        for f in found
     )
     show_table(("id", "patient", "source", "time", "state", "split", "flags"), rows)
     more = f"; the first {_FRAMES_SHOWN} are shown, and --json gives all"
-    say(count(len(found), "frame") + more * (len(found) > _FRAMES_SHOWN))
+    total = opened.count_frames(state=state, split=split, patient=patient, flag=flag)
+    say(count(total, "frame") + more * (total > _FRAMES_SHOWN))
     return suggest("lapdata log FRAME")
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from lapdata.domain.classes import BACKGROUND, ClassSet
 from lapdata.domain.errors import UsageError
 from lapdata.domain.patients import Side
 from lapdata.domain.review import Purpose, State
 from lapdata.store import tables
-from lapdata.store.gate import HELD_FLAG
+from lapdata.store.gate import HELD_FLAG, NOT_HELD
 from lapdata.store.reviews import TIME_ORDER, find_frame, read_team
 from lapdata.store.selections import SELECTION_REASON
 from lapdata.store.store import Store, read_classes
@@ -19,7 +19,12 @@ from lapdata.workflows.patients import find_patient
 
 _FRAMES = tables.frames
 _UNUSABLE = "unusable"
-_FLAGS = ("dark", "blank", "blurred", "frozen", HELD_FLAG, _UNUSABLE)
+_FLAGS: dict[str, ColumnElement[bool]] = {
+    **{flag: _FRAMES.c.flags.contains(flag) for flag in ("dark", "blank", "blurred", "frozen")},
+    HELD_FLAG: ~NOT_HELD,
+    _UNUSABLE: revisions.c.unusable,
+}
+_LISTED = _FRAMES.join(patients).outerjoin(revisions, revisions.c.id == _FRAMES.c.revision_id)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,32 +73,58 @@ def frames(
     split: str | None = None,
     patient: str | None = None,
     flag: str | None = None,
+    limit: int | None = None,
 ) -> list[FrameInfo]:
-    """The frames that fit every filter, a patient at a time in time order."""
-    for value, known in ((state, tuple(State)), (split, tuple(Side)), (flag, _FLAGS)):
+    """The frames that fit every filter, a patient at a time in time order: all, or `limit`."""
+    with store.reading() as connection:
+        conditions = _conditions(connection, state, split, patient, flag)
+        return describe_frames(store, connection, *conditions, limit=limit)
+
+
+def count_frames(
+    store: Store,
+    *,
+    state: str | None = None,
+    split: str | None = None,
+    patient: str | None = None,
+    flag: str | None = None,
+) -> int:
+    """How many frames fit every filter."""
+    with store.reading() as connection:
+        conditions = _conditions(connection, state, split, patient, flag)
+        return connection.scalar(select(func.count()).select_from(_LISTED).where(*conditions)) or 0
+
+
+def _conditions(
+    connection: Connection,
+    state: str | None,
+    split: str | None,
+    patient: str | None,
+    flag: str | None,
+) -> list[ColumnElement[bool]]:
+    for value, known in ((state, tuple(State)), (split, tuple(Side)), (flag, tuple(_FLAGS))):
         if value is not None and value not in known:
             raise UsageError(f'"{value}" is not one of: {", ".join(known)}')
     filters = ((_FRAMES.c.state, state), (patients.c.side, split))
     conditions = [column == value for column, value in filters if value is not None]
-    with store.reading() as connection:
-        if patient is not None:
-            if (patient_id := find_patient(connection, patient)) is None:
-                raise UsageError(f'there is no patient "{patient}"; see `lapdata patients list`')
-            conditions.append(_FRAMES.c.patient_id == patient_id)
-        found = describe_frames(store, connection, *conditions)
-    return [frame for frame in found if flag is None or flag in frame.flags]
+    if flag is not None:
+        conditions.append(_FLAGS[flag])
+    if patient is not None:
+        if (patient_id := find_patient(connection, patient)) is None:
+            raise UsageError(f'there is no patient "{patient}"; see `lapdata patients list`')
+        conditions.append(_FRAMES.c.patient_id == patient_id)
+    return conditions
 
 
 def describe_frames(
-    store: Store, connection: Connection, *conditions: ColumnElement[bool]
+    store: Store, connection: Connection, *conditions: ColumnElement[bool], limit: int | None = None
 ) -> list[FrameInfo]:
     query = (
         select(*_FRAMES.c["id", "source", "time_s", "image", "width", "height", "state"])
         .add_columns(*_FRAMES.c["flags", "held", "chosen_by", "revision_id"])
         .add_columns(*patients.c["pseudonym", "side"], revisions.c.unusable)
         .add_columns(SELECTION_REASON.label("reason"))
-        .join_from(_FRAMES, patients)
-        .outerjoin(revisions, revisions.c.id == _FRAMES.c.revision_id)
+        .select_from(_LISTED)
     )
     return [
         FrameInfo(
@@ -111,7 +142,7 @@ def describe_frames(
             reason=row.reason,
             revision=row.revision_id,
         )
-        for row in connection.execute(query.where(*conditions).order_by(*TIME_ORDER))
+        for row in connection.execute(query.where(*conditions).order_by(*TIME_ORDER).limit(limit))
     ]
 
 

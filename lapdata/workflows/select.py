@@ -1,7 +1,7 @@
 """`select`: the frames that are most worth a surgeon's time."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,18 +10,18 @@ import numpy as np
 from sqlalchemy import func, insert, select, update
 
 from lapdata.domain.errors import SplitError, UsageError, WeightsError, naming
-from lapdata.domain.patients import HELD_OUT_SIDES
+from lapdata.domain.patients import HELD_OUT_SIDES, Side
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.review import State
 from lapdata.formats.images import read_picture
-from lapdata.selection.spacing import evenly_by_patient
+from lapdata.selection.spacing import Lineup, evenly_by_patient
 from lapdata.selection.strategies import DEFAULT_POOL, Choice, Strategy, choose
 from lapdata.store.gate import PASSES_GATE
 from lapdata.store.pages import SELECTION_SHEET
 from lapdata.store.reviews import NOT_EXCLUDED, among
 from lapdata.store.selections import IS_SELECTED, SELECTED
 from lapdata.store.store import Store, now
-from lapdata.store.tables import AnyRow, events, frames
+from lapdata.store.tables import events, frames, patients
 from lapdata.store.unfinished import Unfinished
 from lapdata.system.durable import write_whole
 from lapdata.system.parallel import in_threads
@@ -29,7 +29,7 @@ from lapdata.workflows.executors import open_executor
 from lapdata.workflows.listing import FrameInfo, describe_frames
 from lapdata.workflows.runs import Run, find_run, list_runs
 from lapdata.workflows.screening import Gate
-from lapdata.workflows.select_pool import IS_FREE, Looking, lineup_of, read_rows
+from lapdata.workflows.select_pool import IS_FREE, Looking, read_roster
 from lapdata.workflows.splitting import fix_split, keep_in_training
 
 _MOST_ON_SHEET = 225
@@ -80,21 +80,24 @@ def select_frames(
     def choose_some(wanted: int) -> tuple[dict[str, str], list[str]]:
         """Each pick's reason, and the picks that a network made."""
         with store.reading() as connection:
-            rows = read_rows(connection)
+            sides = {row.id: row.side for row in connection.execute(select(patients))}
+            training, held_out = (
+                read_roster(connection, (key for key, side in sides.items() if side in these))
+                for these in ((Side.TRAIN, None), HELD_OUT_SIDES)
+            )
             earlier = connection.scalar(select(func.count()).where(events.c.kind == SELECTED)) or 0
-        training = [row for row in rows if row.side not in HELD_OUT_SIDES]
-        held_out = [row for row in rows if row.side in HELD_OUT_SIDES]
-        share = _held_out_share(wanted, earlier, training, held_out)
+        lineup = training.lineup
+        share = _held_out_share(wanted, earlier, lineup, held_out.lineup)
         looking = Looking(store, training, guide, max(pool, 4 * wanted), device, progress, executor)
         random = np.random.default_rng([seed, earlier])
-        lineup = lineup_of(training)
         try:
             picks = choose(plan, lineup, wanted - share, looking.evidence(), random, pool)
         except WeightsError as error:
             raise WeightsError(f"{error}. {_WITHOUT_WEIGHTS}") from error
-        reasons = {training[pick.place].id: pick.reason for pick in picks}
+        reasons = {training.ids[pick.place]: pick.reason for pick in picks}
         by_network = list(reasons) if looking.used_network else []
-        reasons |= {held_out[pick.place].id: pick.reason for pick in _evenly(held_out, share)}
+        spaced = _evenly(held_out.lineup, sides, share)
+        reasons |= {held_out.ids[pick.place]: pick.reason for pick in spaced}
         return reasons, by_network
 
     with (
@@ -152,27 +155,24 @@ def _guiding_run(store: Store, strategy: Strategy, name: str | None) -> Run | No
     return find_run(store, name)
 
 
-def _held_out_share(
-    count: int, earlier: int, training: Sequence[AnyRow], held_out: Sequence[AnyRow]
-) -> int:
+def _held_out_share(count: int, earlier: int, training: Lineup, held_out: Lineup) -> int:
     """Their share of the patients, rounded over all selections so that small ones are fair too.
 
     What one side lacks, the other makes up.
     """
-    free = [Counter(row.patient_id for row in rows if row.free) for rows in (training, held_out)]
+    free = [Counter(side.patients[side.free].tolist()) for side in (training, held_out)]
     part = len(free[1]) / max(len(free[0]) + len(free[1]), 1)
     share = round(part * (earlier + count)) - round(part * earlier)
     return min(max(share, count - free[0].total()), free[1].total(), count)
 
 
-def _evenly(held_out: Sequence[AnyRow], count: int) -> list[Choice]:
+def _evenly(held_out: Lineup, sides: Mapping[int, str | None], count: int) -> list[Choice]:
     # Sides take turns by their size, so that a few frames do not all go to one.
-    turn_of: dict[int, float] = {}
+    present, turns = np.unique(held_out.patients).tolist(), np.zeros(max(sides, default=0) + 1)
     for side in HELD_OUT_SIDES:
-        theirs = sorted({row.patient_id for row in held_out if row.side == side})
-        turn_of |= {patient: (rank + 0.5) / len(theirs) for rank, patient in enumerate(theirs)}
-    turns = np.array([turn_of[row.patient_id] for row in held_out])
-    places = evenly_by_patient(lineup_of(held_out), count, turns)
+        theirs = [patient for patient in present if sides[patient] == side]
+        turns[theirs] = [(rank + 0.5) / len(theirs) for rank in range(len(theirs))]
+    places = evenly_by_patient(held_out, count, turns[held_out.patients])
     return [Choice(place, "held-out patient: evenly spaced in time") for place in places.tolist()]
 
 

@@ -1,15 +1,17 @@
 """A workspace's frames as selection sees them, and what networks make of them."""
 
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from hashlib import sha256
-from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sqlalchemy import Connection, select
 
 from lapdata.domain.arrays import Picture
+from lapdata.domain.errors import LapdataError
 from lapdata.domain.merging import Merge
 from lapdata.domain.progress import Progress
 from lapdata.domain.review import State
@@ -19,10 +21,10 @@ from lapdata.selection.spacing import Lineup, Places
 from lapdata.selection.strategies import Evidence
 from lapdata.store.cache import Entry, FrameCache, Source
 from lapdata.store.gate import IN_SEGMENT, NOT_HELD
-from lapdata.store.reviews import NOT_EXCLUDED, TIME_ORDER
+from lapdata.store.reviews import TIME_ORDER, among
 from lapdata.store.selections import IS_SELECTED
 from lapdata.store.store import Store
-from lapdata.store.tables import AnyRow, frames, patients
+from lapdata.store.tables import frames
 from lapdata.system.executor import LOCAL, Executor
 from lapdata.workflows.assigning import IS_NEW
 from lapdata.workflows.clips import find_clips
@@ -41,38 +43,43 @@ SAME_ABOVE = {"dinov2": 0.95, "colours": 0.98}
 """For each descriptor, the cosine from which two frames are near-duplicates."""
 
 _IS_TAKEN = (frames.c.state != State.UNLABELLED) | frames.c.revision_id.is_not(None) | IS_SELECTED
-_NEIGHBOUR_SECONDS = 2.5
+_NEIGHBOUR_S = 2.5
 _MOST_WITH_PATCHES = 4000
 """Of a larger pool only embeddings are kept, since its patches would take gigabytes."""
 _SCORED_STRIDE = 4
 
 
-def read_rows(connection: Connection) -> Sequence[AnyRow]:
-    """Every frame in a segment that is not held, but for those of excluded patients."""
-    own = frames.c["id", "patient_id", "sequence", "time_s", "image", "sha256"]
-    query = select(*own, patients.c.side, IS_FREE.label("free"), _IS_TAKEN.label("taken"))
-    query = query.join_from(frames, patients).where(NOT_HELD, IN_SEGMENT | _IS_TAKEN, NOT_EXCLUDED)
-    return connection.execute(query.order_by(*TIME_ORDER)).all()
+@dataclass(frozen=True, slots=True)
+class Roster:
+    """Frames in a lineup's order. It holds little of each, as there may be millions.
+
+    `next_frames` has the one that follows each closely in the same video, or else its own place.
+    """
+
+    ids: list[str]
+    lineup: Lineup
+    next_frames: Places
+
+    @classmethod
+    def of(cls, rows: Iterable[Sequence[Any]]) -> "Roster":
+        """A row has an id, a patient, a sequence, a time, and whether it is free and taken."""
+        ids, facts, last_video, last_s = [], array("i"), None, None
+        for frame, patient, sequence, time_s, is_free, is_taken in rows:
+            timed = sequence and time_s is not None and last_s is not None
+            close = timed and (patient, sequence) == last_video and time_s - last_s <= _NEIGHBOUR_S
+            ids.append(frame)
+            facts.extend((patient, is_free, is_taken, bool(close)))
+            last_video, last_s = (patient, sequence), time_s
+        owners, free, taken, follows = np.asarray(facts).reshape(-1, 4).T
+        lineup = Lineup(owners.astype(np.intp), free > 0, taken > 0)
+        return cls(ids, lineup, np.arange(len(ids)) + np.roll(follows, -1))
 
 
-def lineup_of(rows: Sequence[AnyRow]) -> Lineup:
-    return Lineup(
-        np.array([row.patient_id for row in rows], np.intp),
-        np.array([row.free for row in rows], bool),
-        np.array([row.taken for row in rows], bool),
-    )
-
-
-def next_frames(rows: Sequence[AnyRow]) -> Places:
-    """For each frame, the one that follows it closely in the same video, or else itself."""
-    follows = [
-        bool(row.sequence)
-        and (row.patient_id, row.sequence) == (after.patient_id, after.sequence)
-        and None not in (row.time_s, after.time_s)
-        and after.time_s - row.time_s <= _NEIGHBOUR_SECONDS
-        for row, after in pairwise(rows)
-    ]
-    return np.arange(len(rows)) + np.array([*follows, False][: len(rows)], np.intp)
+def read_roster(connection: Connection, patient_ids: Iterable[int]) -> Roster:
+    """These patients' frames that are in a segment or taken, and not held."""
+    query = select(*frames.c["id", "patient_id", "sequence", "time_s"], IS_FREE, _IS_TAKEN)
+    query = query.where(among(frames.c.patient_id, patient_ids), NOT_HELD, IN_SEGMENT | _IS_TAKEN)
+    return Roster.of(connection.execute(query.order_by(*TIME_ORDER)))
 
 
 class Looking:
@@ -81,14 +88,14 @@ class Looking:
     def __init__(
         self,
         store: Store,
-        rows: Sequence[AnyRow],
+        roster: Roster,
         run: Run | None,
         pool: int,
         device: str | None,
         progress: Progress,
         executor: Executor = LOCAL,
     ) -> None:
-        self._store, self._rows, self._run = store, rows, run
+        self._store, self._roster, self._run = store, roster, run
         self._device, self._progress, self._executor = device, progress, executor
         self._descriptor = store.settings.descriptor
         self._keeps_patches = self._descriptor == "dinov2" and pool <= _MOST_WITH_PATCHES
@@ -99,13 +106,21 @@ class Looking:
             self._describe,
             SAME_ABOVE[self._descriptor],
             None if self._run is None else self._summarise,
-            next_frames(self._rows),
+            self._roster.next_frames,
             self._store.classes().names,
         )
 
+    def _ids(self, places: Places) -> list[str]:
+        return [self._roster.ids[place] for place in places]
+
     def _sources(self, places: Places) -> list[Source]:
-        rows = (self._rows[place] for place in places)
-        return [Source(self._store.root / row.image, row.sha256) for row in rows]
+        ids, root = self._ids(places), self._store.root
+        query = select(*frames.c["id", "image", "sha256"]).where(among(frames.c.id, ids))
+        with self._store.reading() as connection:
+            found = {r.id: Source(root / r.image, r.sha256) for r in connection.execute(query)}
+        if len(found) < len(set(ids)):
+            raise LapdataError("a patient was withdrawn meanwhile; run the command again")
+        return [found[frame] for frame in ids]
 
     @cached_property
     def features(self) -> "FeatureCache":
@@ -149,7 +164,7 @@ class Looking:
             network = Predictor.load(self._run.folder, "cpu", onnx=False).network
             assert isinstance(network, QuickNet)
             return self.summarise_with(network.head, model.merge, places)
-        sources, ids = self._sources(places), [self._rows[place].id for place in places]
+        sources, ids = self._sources(places), self._ids(places)
         if model.spacing_s:
             # A clip's score changes with any of its pictures.
             clips = find_clips(self._store, ids, model.spacing_s, model.clip_frames)

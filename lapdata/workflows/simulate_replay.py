@@ -20,7 +20,7 @@ from lapdata.selection.strategies import DEFAULT_POOL, Strategy, choose
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow
 from lapdata.workflows.examples import examples_of
-from lapdata.workflows.select_pool import Looking
+from lapdata.workflows.select_pool import Looking, Roster
 
 
 class Replay:
@@ -36,9 +36,10 @@ class Replay:
     ) -> None:
         self._progress = progress
         self._merge, self._class_count = Merge((), store.classes()), len(store.classes())
-        self._patients = np.array([row.patient_id for row in rows], np.intp)
         self._examples = examples_of(store, rows, progress)
-        self._looking = Looking(store, rows, None, DEFAULT_POOL, device, progress)
+        roster = Roster.of((r.id, r.patient_id, r.sequence, r.time_s, True, False) for r in rows)
+        self._patients = roster.lineup.patients
+        self._looking = Looking(store, roster, None, DEFAULT_POOL, device, progress)
         self._features = self._looking.features
         self._val = [(e, cell_mask(read_truth(e, self._merge))) for e in spread(val, MOST_SCORED)]
         self._features.fill([source_of(example) for example, _ in self._val], progress)

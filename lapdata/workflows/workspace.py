@@ -123,6 +123,7 @@ class Workspace(Store):
 
     status = _late(lambda: lapdata.workflows.status.status)
     frames = _late(lambda: lapdata.workflows.listing.frames)
+    count_frames = _late(lambda: lapdata.workflows.listing.count_frames)
     log = _late(lambda: lapdata.workflows.listing.log)
 
     add_person = _late(lambda: lapdata.workflows.team.add_person)

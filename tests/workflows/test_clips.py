@@ -21,7 +21,7 @@ from lapdata.workflows.browse_maps import RunMaps
 from lapdata.workflows.clips import admitted_clips, find_clips, usual_spacing
 from lapdata.workflows.examples import approved_examples
 from lapdata.workflows.runs import find_run
-from lapdata.workflows.select_pool import Looking, read_rows
+from lapdata.workflows.select_pool import Looking, read_roster
 from tests.models.drawn import one_thread, tiny_card  # noqa: F401
 from tests.screened import ByColour, film, holds, picture_of, screened_workspace, with_screen
 from tests.workspaces import write_dataset
@@ -239,9 +239,9 @@ def test_selection_scores_a_frame_again_when_its_clip_changes(trained, copied):
 
     def scores():
         with copied.reading() as connection:
-            rows = read_rows(connection)
-        looking = Looking(copied, rows, find_run(copied, None), 10, None, no_progress)
-        return looking._summarise(np.array([[row.id for row in rows].index(named["a_0"].id)]))
+            roster = read_roster(connection, connection.scalars(select(frames.c.patient_id)))
+        looking = Looking(copied, roster, find_run(copied, None), 10, None, no_progress)
+        return looking._summarise(np.array([roster.ids.index(named["a_0"].id)]))
 
     before = scores()
     with copied.writing() as connection:

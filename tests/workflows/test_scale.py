@@ -1,13 +1,16 @@
 """How the database's work grows with a study, counted in steps of SQLite's virtual machine."""
 
 import sqlite3
+import tracemalloc
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from benchmarks.drawn_study import Study, build
 from lapdata.domain.review import Decision, Tier
 from lapdata.workflows.queues import open_tasks
+from lapdata.workflows.select_pool import read_roster
 from lapdata.workflows.sync_pass import _hand_on
 from tests.workspaces import answer, square
 
@@ -34,6 +37,7 @@ JOBS = {
     "handing on": _hand_on,
     "status": lambda workspace: workspace.status(),
     "frames": lambda workspace: workspace.frames(),
+    "first frames": lambda workspace: workspace.frames(limit=10),
     "select": lambda workspace: workspace.select(4, strategy="every-nth"),
     "export": lambda workspace: workspace.export(),
     "report": lambda workspace: workspace.report(),
@@ -72,6 +76,7 @@ def test_four_times_the_study_is_at_most_five_times_the_work(steps, job):
     ("job", "most"),
     [
         *((job, 0.5) for job in ("qc check", "assign", "answers", "handing on", "export")),
+        ("first frames", 0.5),
         # These count frames, from an index.
         ("status", 25),
         ("split", 25),
@@ -79,3 +84,26 @@ def test_four_times_the_study_is_at_most_five_times_the_work(steps, job):
 )
 def test_frames_that_nobody_has_touched_are_not_read(steps, job, most):
     assert (steps[LONGER, job] - steps[SMALL, job]) / (LONGER.frames - SMALL.frames) < most
+
+
+def test_the_table_of_frames_shows_the_first_and_counts_all(cli, tmp_path):
+    workspace = build(tmp_path, Study(frames=300, patients=3, annotated=0, pictures=False))
+    every, shown = workspace.frames(), cli("frames").out
+    assert [frame.id[:8] in shown for frame in every] == [True] * 200 + [False] * 100
+    assert "300 frames; the first 200 are shown" in shown
+    for flag in ("blurred", "dark", "out_of_body"):
+        flagged = [frame for frame in every if flag in frame.flags]
+        assert flagged and workspace.frames(flag=flag) == flagged
+        assert workspace.count_frames(flag=flag) == len(flagged)
+
+
+def test_selection_keeps_little_of_each_frame(tmp_path):
+    study = Study(frames=6000, patients=3, annotated=0, pictures=False)
+    with build(tmp_path, study).reading() as connection:
+        tracemalloc.start()
+        roster = read_roster(connection, (1, 2, 3))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak / study.frames < 250
+    ends = roster.next_frames == np.arange(len(roster.ids))
+    assert np.flatnonzero(ends).tolist() == [1959, 3919, 5879]

@@ -32,7 +32,7 @@ NOTHING_NEW = {
     *("init", "open_or_init", "add_class", "rename_class", "move", "patients", "release", "status"),
     *("frames", "log", "add_person", "remove_person", "team", "simulate", "reject", "reopen"),
     *("aside", "resolve", "logins", "reset_password", "predict", "predict_video", "predict_live"),
-    *("runs", "describe_runs", "export_onnx", "summarise_findings", "compare"),
+    *("runs", "describe_runs", "export_onnx", "summarise_findings", "compare", "count_frames"),
     *("releases", "compare_releases", "rebuild_release", "verify", "backup"),
 }
 
