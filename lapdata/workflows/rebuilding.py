@@ -1,6 +1,5 @@
 """Making a lost or damaged file again. Nothing is written that lacks the recorded checksum."""
 
-import shutil
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -14,10 +13,12 @@ from lapdata.domain.progress import Progress
 from lapdata.formats.images import clean_image, unturned
 from lapdata.formats.json_file import read_json
 from lapdata.formats.labelme_shapes import decode_base64
+from lapdata.store.cache import erase_cached
 from lapdata.store.recorded import Recorded
 from lapdata.store.reviews import among
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, backups, frames, videos
+from lapdata.system.durable import remove_tree
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.blackout_copies import blacked_out
 from lapdata.workflows.stills import sync_frames
@@ -33,6 +34,8 @@ def rebuild(
 ) -> dict[str, str]:
     """From a backup, or else from the source. Returns why each of the others cannot be mended."""
     root, left = store.root, list(files)
+    erase_cached(root, (file.sha256 for file in files))  # It may rest on the damaged content.
+    remove_tree(root / _SCRATCH)
     for folder in map(Path, record.scalars(select(backups.c.folder)).all()):
         left = [file for file in left if not file.copy(folder, root)]
     lost = {file.name: "no backup has it, and only training can make it" for file in left}
@@ -66,13 +69,16 @@ def rebuild_copies(root: Path, record: Connection, names: Collection[str]) -> di
 
     def rebuild_one(frame: AnyRow) -> str | None:
         try:
-            content = blacked_out(root / frame.original_image, frame.blackout)
+            content = blacked_out(
+                root / frame.original_image, frame.original_sha256, frame.blackout
+            )
         except InputError:
-            return "its original cannot be read"
+            return "its original is damaged"
         fits = Recorded(frame.image, frame.sha256).put(root, content)
         return None if fits else f"its original gives {_OTHER_BYTES}"
 
-    copies = select(*frames.c["image", "sha256", "original_image", "blackout"]).where(
+    own = frames.c["image", "sha256", "original_image", "original_sha256", "blackout"]
+    copies = select(*own).where(
         among(frames.c.image, names), frames.c.image != frames.c.original_image
     )
     rows = record.execute(copies).all()
@@ -120,11 +126,10 @@ def _video_frames(root: Path, wanted: Sequence[AnyRow], progress: Progress) -> l
         fits = made.exists() and _original(frame).put(root, made.read_bytes())
         return None if fits else f"its video {path} gives {_OTHER_BYTES}"
 
-    shutil.rmtree(scratch, ignore_errors=True)
     try:
         [sampled] = sample_videos([request], progress)
         if isinstance(sampled, Problem):
             return [f"its video {sampled}" for _ in wanted]
         return list(in_threads(take, wanted))
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        remove_tree(scratch)

@@ -88,6 +88,7 @@ WRITING = {
         "verify",
         "verify --repair",
         (*BLACKED_OUT, "split --fix", study.paint_masks, study.damage),
+        passing="study/frames/0{16}/.*",
         verify_says="is missing|.*shapes",
     ),
     "find-videos": Command("verify", "verify --videos ../archive", (*STUDY, study.move_video)),
