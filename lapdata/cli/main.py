@@ -1,5 +1,6 @@
 """The `lapdata` command. Modules here import their workflows late, to keep `--help` quick."""
 
+import atexit
 import gc
 import io
 import sys
@@ -99,6 +100,7 @@ def _options(
 
 def main() -> None:
     gc.set_threshold(50_000)  # Collecting while libraries load takes a good part of the start.
+    atexit.register(gc.freeze)  # So would taking them apart at the end.
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its code page may lack a name's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
