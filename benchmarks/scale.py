@@ -3,13 +3,11 @@
 import argparse
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +26,7 @@ from lapdata.store.settings import SETTINGS_FILE
 from lapdata.store.store import DATABASE_FILE
 from lapdata.store.tables import frames
 from lapdata.workflows.qc_model import bases_of, training_blocks
-from lapdata.workflows.qc_rules import read_thresholds
+from lapdata.workflows.qc_rules import basis_of, read_thresholds
 from lapdata.workflows.review_server import start
 from lapdata.workflows.sync_pass import sync_pass
 
@@ -123,18 +121,14 @@ def _cache_features(workspace: Workspace) -> None:
             os.link(files[number % _FEATURES], file)
 
 
-def _schema(root: Path) -> set[tuple[str]]:
-    with closing(sqlite3.connect(root / DATABASE_FILE)) as database:
-        return set(database.execute("SELECT sql FROM sqlite_master"))
-
-
 def _built(folder: Path, study: Study, empty: Workspace) -> Path:
     """One that an earlier call left is used again, unless the schema has changed since."""
-    root, partial = folder / f"study-{study.frames}", folder / f"study-{study.frames}.partial"
-    if not root.exists() or _schema(root) != _schema(empty.root):
+    with empty.reading() as connection:
+        schema = connection.exec_driver_sql("SELECT sql FROM sqlite_master ORDER BY name").all()
+    root = folder / f"study-{study.frames}-{basis_of(study, schema)}"
+    if not root.exists():
         print(f"building {study}", file=sys.stderr)
-        for old in (root, partial):
-            shutil.rmtree(old, ignore_errors=True)
+        partial = root.with_suffix(f".{os.getpid()}.partial")
         workspace = build(partial, study)
         if study.pictures:
             _cache_features(workspace)
@@ -203,7 +197,7 @@ def main() -> None:
                 costs[size][job] = cost
                 shown = "{:.2f} s, {:.2f} CPU-s, {:.0f} MB".format(*cost)
                 print(f"{size:,} frames, {job}: {shown}", file=sys.stderr)
-        print(*_table(costs, status_cost(empty)), sep="\n")
+        print(*_table(costs, status_cost(empty)), sep="\n", flush=True)
 
 
 if __name__ == "__main__":
