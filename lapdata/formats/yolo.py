@@ -8,6 +8,7 @@ import numpy as np
 
 from lapdata.domain.arrays import Mask
 from lapdata.domain.classes import BACKGROUND, IGNORE
+from lapdata.geometry.rasterise import class_boxes
 from lapdata.geometry.rings import rings
 
 # Ultralytics truncates coordinates and others round them. From here both land in the same pixel.
@@ -29,12 +30,14 @@ def encode_yolo(mask: Mask, class_ids: Sequence[int]) -> YoloLabels:
     """
     height, width = mask.shape
     painted, lines = np.zeros_like(mask), []
+    boxes = class_boxes(mask)
     for number, class_id in enumerate(class_ids):
-        region = mask == class_id
-        for ring in rings(region) if region.any() else ():
+        if (box := boxes.get(class_id)) is None:
+            continue
+        for ring in rings(mask[box] == class_id):
             if len(ring) >= 3:
-                cv2.fillPoly(painted, [ring], (class_id,))
-                shares = ((ring + _INTO_PIXEL) / (width, height)).ravel().tolist()
+                cv2.fillPoly(painted, [ring], (class_id,), offset=box.corner)
+                shares = ((ring + box.corner + _INTO_PIXEL) / (width, height)).ravel().tolist()
                 lines.append(f"{number}{' %.6f' * len(shares) % tuple(shares)}\n")
     meant = np.where(mask == IGNORE, np.uint8(BACKGROUND), mask)
     return YoloLabels("".join(lines).encode(), int(np.count_nonzero(painted != meant)))

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lapdata.domain.arrays import Mask
-from lapdata.domain.classes import BACKGROUND
 from lapdata.domain.shapes import Shape
 from lapdata.geometry.png import encode_grey
-from lapdata.geometry.rasterise import class_areas, rasterise
+from lapdata.geometry.rasterise import class_boxes, rasterise
 
 Region = NDArray[np.bool_]
 """(height, width), true inside."""
@@ -36,5 +35,5 @@ def shape_region(shape: Shape, width: int, height: int) -> Region:
 
 def shapes_from_mask(mask: Mask) -> tuple[Shape, ...]:
     """One mask shape for each value but background. They rasterise back to `mask` exactly."""
-    shapes = (mask_shape(v, mask == v) for v in class_areas(mask) if v != BACKGROUND)
+    shapes = (mask_shape(v, mask[box] == v, box.corner) for v, box in class_boxes(mask).items())
     return tuple(shape for shape in shapes if shape)

@@ -9,7 +9,7 @@ from lapdata.domain.arrays import Mask
 from lapdata.domain.classes import BACKGROUND
 from lapdata.domain.shapes import Shape
 from lapdata.geometry.outlines import MAX_VERTICES, MIN_IOU, simplify
-from lapdata.geometry.rasterise import class_areas, rasterise
+from lapdata.geometry.rasterise import class_boxes, rasterise
 from lapdata.metrics.overlap import Counts, confusion_matrix
 
 _SPECKS_SHARE_OF_CLASS = 0.015
@@ -26,14 +26,16 @@ def proposal_shapes(mask: Mask) -> tuple[Shape, ...]:
     costs: a ragged edge is the model's noise, and nobody could correct it.
     """
     outlines = []
-    for class_id, area in class_areas(mask).items():
-        if class_id != BACKGROUND:
-            region = (mask == class_id).astype(np.uint8)
-            parts = _without_specks(region, area, mask.size)
-            holes = _without_specks(_filled(parts, mask) & (mask == BACKGROUND), area, mask.size)
-            islands = _without_specks(_filled(holes, mask) & region, area, mask.size)
-            outlines += [(BACKGROUND, hole) for hole in holes]
-            outlines += [(class_id, part) for part in (*parts, *islands)]
+    for class_id, box in class_boxes(mask).items():
+        near = mask[box]
+        region = (near == class_id).astype(np.uint8)
+        area = cv2.countNonZero(region)
+        parts = _without_specks(region, area, mask.size)
+        holes = _without_specks(_filled(parts, near) & (near == BACKGROUND), area, mask.size)
+        islands = _without_specks(_filled(holes, near) & region, area, mask.size)
+        corner = np.array(box.corner, np.int32)
+        outlines += [(BACKGROUND, hole + corner) for hole in holes]
+        outlines += [(class_id, part + corner) for part in (*parts, *islands)]
     # What lies inside another outline is smaller, so painting the largest first nests them.
     outlines.sort(key=lambda outline: -cv2.contourArea(outline[1]))
 

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from lapdata.domain.arrays import Mask
+from lapdata.domain.classes import BACKGROUND
 from lapdata.domain.errors import InputError
 from lapdata.domain.limits import MAX_COORDINATE, MAX_POINTS
 from lapdata.domain.shapes import Point, Shape, ShapeKind
@@ -23,6 +25,18 @@ _POINT_COUNTS: dict[ShapeKind, tuple[int, int]] = {
     "point": (1, 1),
     "mask": (1, 1),
 }
+
+
+class Box(NamedTuple):
+    """An index into a mask."""
+
+    rows: slice
+    columns: slice
+
+    @property
+    def corner(self) -> tuple[int, int]:
+        """The x and y of its top left pixel."""
+        return self.columns.start, self.rows.start
 
 
 def check_points(kind: ShapeKind, points: tuple[Point, ...]) -> None:
@@ -59,6 +73,28 @@ def class_areas(mask: Mask) -> dict[int, int]:
     starts, values = runs(mask)
     areas = np.bincount(values, np.diff(starts, append=mask.size))
     return {int(value): int(areas[value]) for value in np.flatnonzero(areas)}
+
+
+def class_boxes(mask: Mask) -> dict[int, Box]:
+    """The box around each value but background, by rising value.
+
+    Work that keeps to a class's box does not grow with the number of classes.
+    """
+    height, width = mask.shape
+    changes = np.ones(mask.shape, bool)  # A run ends with its row.
+    np.not_equal(mask[:, 1:], mask[:, :-1], out=changes[:, 1:])
+    starts = np.flatnonzero(changes)
+    values, (rows, lefts) = mask.take(starts), np.divmod(starts, width)
+    rights = lefts + np.diff(starts, append=mask.size)
+    low, high = np.full((2, 256), max(height, width)), np.zeros((2, 256), int)
+    for axis, (first, end) in enumerate(((rows, rows + 1), (lefts, rights))):
+        np.minimum.at(low[axis], values, first)
+        np.maximum.at(high[axis], values, end)
+    return {
+        value: Box(*map(slice, low[:, value].tolist(), high[:, value].tolist()))
+        for value in np.flatnonzero(high[0]).tolist()
+        if value != BACKGROUND
+    }
 
 
 def runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

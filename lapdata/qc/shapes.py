@@ -13,6 +13,7 @@ from lapdata.domain.arrays import Mask
 from lapdata.domain.classes import IGNORE, ClassSet
 from lapdata.domain.findings import Doubt, Rule
 from lapdata.domain.shapes import Point, Shape
+from lapdata.geometry.rasterise import Box, class_boxes
 from lapdata.qc.places import place_at
 from lapdata.qc.thresholds import Thresholds
 
@@ -56,8 +57,10 @@ def shape_doubts(
                 found[Rule.SELF_CROSSING, shape.class_id].append(loop_centre)
             perimeter = np.linalg.norm(corners - np.roll(corners, 1, 0), axis=1).sum()
             pieces.append(_Piece(shape.class_id, tuple(corners.mean(0)), area, perimeter))
-    for class_id in sorted({shape.class_id for shape in shapes if shape.kind == "mask"}):
-        pieces += _lone_pieces(mask, class_id, limits)
+    if masked := {shape.class_id for shape in shapes if shape.kind == "mask"}:
+        for class_id, box in class_boxes(mask).items():
+            if class_id in masked:
+                pieces += _lone_pieces(mask, class_id, box, limits)
     for piece in pieces:
         if rule := _fault(piece, size, limits):
             found[rule, piece.class_id].append(piece.centre)
@@ -120,13 +123,15 @@ def _areas(corners: NDArray[np.float64]) -> tuple[float, float, Point]:
     return spans[windings != 0].sum(), loops.sum(), (across[widest], heights[lines[widest]])
 
 
-def _lone_pieces(mask: Mask, class_id: int, limits: Thresholds) -> Iterator[_Piece]:
+def _lone_pieces(mask: Mask, class_id: int, box: Box, limits: Thresholds) -> Iterator[_Piece]:
     """The faulty pieces that one other value surrounds. The rest may be all that an instrument,
     or the frame's edge, leaves in view of something larger."""
     height, width = mask.shape
     reach = math.ceil(_CRUMB_REACH * math.hypot(width, height))
-    own = (mask == class_id).view(np.uint8)
-    outlines, family = cv2.findContours(own, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE)
+    own = (mask[box] == class_id).view(np.uint8)
+    outlines, family = cv2.findContours(
+        own, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE, offset=box.corner
+    )
     for number, outline in enumerate(outlines[:_MOST_PIECES]):
         left, top, across, down = cv2.boundingRect(outline)
         at_edge = not (0 < left < width - across and 0 < top < height - down)
@@ -142,8 +147,8 @@ def _lone_pieces(mask: Mask, class_id: int, limits: Thresholds) -> Iterator[_Pie
                 [mask[y - 1, x], mask[y + 1, x], mask[y, x - 1], mask[y, x + 1]]
             )
             others = set(np.unique(around)) - {class_id}
-            near = own[max(top - reach, 0) : top + down + reach]
+            near = mask[max(top - reach, 0) : top + down + reach]
             near = near[:, max(left - reach, 0) : left + across + reach]
-            is_crumb = np.count_nonzero(near) > area + 2 * reach
+            is_crumb = np.count_nonzero(near == class_id) > area + 2 * reach
             if len(others) == 1 and IGNORE not in others and not is_crumb:
                 yield piece

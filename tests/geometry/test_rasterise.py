@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import arrays
 
 from lapdata.domain.shapes import Shape
 from lapdata.geometry.bitmaps import mask_shape, shape_region, shapes_from_mask
-from lapdata.geometry.rasterise import class_areas, rasterise
+from lapdata.geometry.rasterise import class_areas, class_boxes, rasterise
 
 SQUARE = ((10, 10), (20, 10), (20, 20), (10, 20))
 masks = arrays(
@@ -65,6 +65,14 @@ def test_masks_come_back_from_their_shapes(mask):
 @given(masks)
 def test_class_areas_count_pixels(mask):
     assert class_areas(mask) == dict(zip(*np.unique(mask, return_counts=True), strict=True))
+
+
+@given(masks)
+def test_a_class_box_is_the_least_that_holds_it(mask):
+    boxes = class_boxes(mask)
+    assert list(boxes) == sorted(set(mask.flat) - {0})
+    for value, box in boxes.items():
+        assert box == tuple(slice(at.min(), at.max() + 1) for at in np.nonzero(mask == value))
 
 
 def test_a_mask_shape_is_cropped_and_an_empty_region_is_none():
