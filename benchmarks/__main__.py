@@ -22,6 +22,7 @@ NAMES = (
     "video",
     "importing",
     "export",
+    "untuned",
 )
 
 if "LAPDATA_TEST_DATA" not in os.environ:

@@ -4,16 +4,16 @@ import base64
 import io
 import json
 import shutil
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.timing import Ratio, wall_seconds
+from benchmarks.timing import LAPDATA, Ratio, wall_seconds
 from tests.environments import python_with
 
+PEER = "LabelMe 6.3.1"
 FILES = 1000
 WIDTH, HEIGHT = 1920, 1080
 NAMES = ["_background_", "liver", "gallbladder", "hepatic vein", "grasper", "hook"]
@@ -39,22 +39,29 @@ for path in sorted(source.glob("*.json")):
 
 
 def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
-    labelme = python_with("labelme==6.3.1")
     classes = scratch / "classes.txt"
     classes.write_text("\n".join(NAMES))
     for job, embedded in (("pictures beside", False), ("pictures embedded", True)):
-        folder = scratch / job
+        folder, random = scratch / job, np.random.default_rng(0)
         source, ours, theirs = folder / "annotated", folder / "lapdata", folder / "labelme"
-        write_files(source, surgical_jpeg(data), FILES, embedded=embedded)
-        peer_s = wall_seconds(labelme, "-W", "ignore", "-c", LABELME_LOOP, source, theirs, classes)
-        lapdata_s = wall_seconds(
-            sys.executable, "-m", "lapdata", "convert", source, ours, "--classes", classes
-        )
-        for mask in theirs.iterdir():
-            if not np.array_equal(Image.open(mask), Image.open(ours / mask.name)):
-                raise AssertionError(f"{mask.name} differs from LabelMe's")
+        files = ([blob(random) for _ in range(random.integers(2, 7))] for _ in range(FILES))
+        write_files(source, surgical_jpeg(data), files, embedded=embedded)
+        peer_s = labelme_seconds(source, theirs, classes)
+        lapdata_s = wall_seconds(*LAPDATA, "convert", source, ours, "--classes", classes)
+        check_equal(ours, theirs)
         shutil.rmtree(folder)
-        yield Ratio(f"convert {FILES:,} 1080p files, {job}", "LabelMe 6.3.1", peer_s, lapdata_s, 8)
+        yield Ratio(f"convert {FILES:,} 1080p files, {job}", PEER, peer_s, lapdata_s, 8)
+
+
+def labelme_seconds(source: Path, out: Path, classes: Path) -> float:
+    labelme = python_with("labelme==6.3.1")
+    return wall_seconds(labelme, "-W", "ignore", "-c", LABELME_LOOP, source, out, classes)
+
+
+def check_equal(ours: Path, theirs: Path) -> None:
+    for mask in theirs.iterdir():
+        if not np.array_equal(Image.open(mask), Image.open(ours / mask.name)):
+            raise AssertionError(f"{mask.name} differs from LabelMe's")
 
 
 def surgical_jpeg(data: Path) -> bytes:
@@ -65,17 +72,17 @@ def surgical_jpeg(data: Path) -> bytes:
     return jpeg.getvalue()
 
 
-def write_files(folder: Path, jpeg: bytes, count: int, *, embedded: bool) -> None:
+def write_files(folder: Path, jpeg: bytes, files: Iterable[list], *, embedded: bool) -> None:
+    """`files` has the shapes of each."""
     folder.mkdir(parents=True)
-    random = np.random.default_rng(0)
-    for number in range(count):
+    for number, shapes in enumerate(files):
         picture = folder / f"{number:04}.jpg"
         if not embedded:
             picture.write_bytes(jpeg)
         document = {
             "version": "5.5.0",
             "flags": {},
-            "shapes": [blob(random) for _ in range(random.integers(2, 7))],
+            "shapes": shapes,
             "imagePath": picture.name,
             "imageData": base64.b64encode(jpeg).decode() if embedded else None,
             "imageHeight": HEIGHT,
@@ -84,10 +91,10 @@ def write_files(folder: Path, jpeg: bytes, count: int, *, embedded: bool) -> Non
         picture.with_suffix(".json").write_text(json.dumps(document, indent=2))
 
 
-def blob(random: np.random.Generator) -> dict:
-    angles = np.linspace(0, 2 * np.pi, random.integers(20, 80), endpoint=False)
-    radii = random.uniform(80, 330) * (1 + 0.25 * np.sin(3 * angles + random.uniform(0, 6)))
+def blob(random: np.random.Generator, vertices=(20, 80), radius=(80, 330), names=NAMES) -> dict:
+    angles = np.linspace(0, 2 * np.pi, random.integers(*vertices), endpoint=False)
+    radii = random.uniform(*radius) * (1 + 0.25 * np.sin(3 * angles + random.uniform(0, 6)))
     centre = random.uniform((200, 200), (WIDTH - 200, HEIGHT - 200))
     points = centre + radii[:, None] * np.column_stack((np.cos(angles), np.sin(angles)))
-    label = str(random.choice(NAMES[1:]))
+    label = str(random.choice(names[1:]))
     return {"label": label, "points": points.tolist(), "group_id": None, "shape_type": "polygon"}

@@ -6,19 +6,24 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.timing import Ratio, wall_seconds
+from benchmarks.timing import LAPDATA, Ratio, wall_seconds
 
 LOOPS = 60
 """Of the 10 s clip."""
 
 OPENCV_LOOP = """
 import sys, cv2
-video = cv2.VideoCapture(sys.argv[1])
-step, number = round(video.get(cv2.CAP_PROP_FPS)), 0
-while video.grab():
-    if number % step == 0:
-        cv2.imwrite(f"{number}.jpg", video.retrieve()[1], [cv2.IMWRITE_JPEG_QUALITY, 92])
-    number += 1
+for place, path in enumerate(sys.argv[1:]):
+    video = cv2.VideoCapture(path)
+    step, number = round(video.get(cv2.CAP_PROP_FPS)), 0
+    while video.grab():
+        if number % step == 0:
+            name = f"{place}-{number}.jpg"
+            cv2.imwrite(name, video.retrieve()[1], [cv2.IMWRITE_JPEG_QUALITY, 92])
+        number += 1
+"""
+FFMPEG_LOOP = """
+for video; do ffmpeg -nostdin -v error -i "$video" -vf fps=1 -q:v 2 "${video##*/}-%d.jpg"; done
 """
 
 # Linux reports the largest of the processes that have ended, in kilobytes.
@@ -44,28 +49,32 @@ def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
 def compare(scratch: Path, clip: Path, name: str, targets: dict[str, float]) -> Iterator[Ratio]:
     video, memory = scratch / "looped.mp4", scratch / "memory"
     ffmpeg("-stream_loop", LOOPS - 1, "-i", clip, "-c", "copy", video)
-    every_second = ("-v", "error", "-i", video, "-vf", "fps=1", "-q:v", 2, "%d.jpg")
-    peers = {
-        "ffmpeg -vf fps=1": timed(scratch, "ffmpeg", "-nostdin", *every_second),
-        "OpenCV grab loop": timed(scratch, sys.executable, "-c", OPENCV_LOOP, video),
-    }
+    frames = 10 * LOOPS
+    peers = peer_seconds(scratch, frames, video)
     for option, target in targets.items():
-        ingest = (sys.executable, "-m", "lapdata", "ingest", video, *option.split())
-        seconds = timed(scratch, sys.executable, "-c", WITH_PEAK_MEMORY, memory, *ingest)
+        ingest = (*LAPDATA, "ingest", video, *option.split())
+        seconds = timed(scratch, frames, sys.executable, "-c", WITH_PEAK_MEMORY, memory, *ingest)
         job = f"ingest {option}".strip() + f", {name}, {LOOPS / 6:g} min"
         job += f" (peak {int(memory.read_text()) // 1024} MB)"
         for peer, peer_s in peers.items():
             yield Ratio(job, peer, peer_s, seconds, target)
 
 
-def timed(scratch: Path, *command) -> float:
-    """In an empty folder, which must then hold a JPEG for every second."""
+def peer_seconds(scratch: Path, frames: int, *videos: Path) -> dict[str, float]:
+    return {
+        "ffmpeg -vf fps=1": timed(scratch, frames, "sh", "-ec", FFMPEG_LOOP, "sh", *videos),
+        "OpenCV grab loop": timed(scratch, frames, sys.executable, "-c", OPENCV_LOOP, *videos),
+    }
+
+
+def timed(scratch: Path, frames: int, *command) -> float:
+    """In an empty folder, which must then hold that many JPEGs."""
     folder = scratch / "run"
     folder.mkdir()
     seconds = wall_seconds(*command, cwd=folder)
     written = len(list(folder.rglob("*.jpg")))
-    if abs(written - 10 * LOOPS) > 2:
-        raise RuntimeError(f"{command[0]} wrote {written} frames for {10 * LOOPS} s of video")
+    if abs(written - frames) > 2:
+        raise RuntimeError(f"{command[0]} wrote {written} frames, not {frames}")
     shutil.rmtree(folder)
     return seconds
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from benchmarks.timing import Ratio, wall_seconds
+from benchmarks.timing import LAPDATA, Ratio, wall_seconds
 
 FRAMES = 100
 SIZE = (1920, 1080)
@@ -23,14 +23,19 @@ Predict = Callable[[np.ndarray, np.ndarray], np.ndarray]
 def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
     for job, predicted, truth in make_inputs(scratch, data / "endoscapes", FRAMES):
         ours = scratch / "lapdata.csv"
-        command = (sys.executable, "-m", "lapdata", "score", predicted, truth, "--csv", ours)
-        lapdata_s = wall_seconds(*command)
-        for peer, target in TARGETS.items():
-            script = Path(__file__).with_name("score_peers.py")
-            out = scratch / f"{peer}.json"
-            peer_s = wall_seconds(sys.executable, script, peer, predicted, truth, out)
-            yield Ratio(job, peer, peer_s, lapdata_s, target)
+        lapdata_s = wall_seconds(*LAPDATA, "score", predicted, truth, "--csv", ours)
+        for peer, peer_s in peer_seconds(scratch, predicted, truth).items():
+            yield Ratio(job, peer, peer_s, lapdata_s, TARGETS[peer])
         check_agreement(ours, scratch / "MONAI.json")
+
+
+def peer_seconds(scratch: Path, predicted: Path, truth: Path) -> dict[str, float]:
+    """Each leaves its scores in `PEER.json`."""
+    script = (sys.executable, Path(__file__).with_name("score_peers.py"))
+    return {
+        peer: wall_seconds(*script, peer, predicted, truth, scratch / f"{peer}.json")
+        for peer in TARGETS
+    }
 
 
 def check_agreement(ours: Path, monai: Path) -> None:
@@ -57,7 +62,7 @@ def make_inputs(scratch: Path, endoscapes: Path, count: int) -> Iterator[tuple[s
     pictures, masks = (np.stack(part) for part in zip(*training, strict=True))
     # The peers take seconds for each speckled frame, so they get fewer.
     jobs = (
-        (count, "smooth masks", _warped),
+        (count, "smooth masks", warped),
         (count // 2, "predictions of a small network", _small_network(pictures, masks)),
         (count // 4, "predictions of a per-pixel classifier", _colour_classifier(pictures, masks)),
     )
@@ -79,7 +84,7 @@ def _read(endoscapes: Path, name: str, size: tuple[int, int]) -> tuple[np.ndarra
     return cv2.resize(picture, size), cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST)
 
 
-def _warped(picture: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def warped(picture: np.ndarray, truth: np.ndarray) -> np.ndarray:
     turn = cv2.getRotationMatrix2D((700, 400), 1.5, 1.02)
     return cv2.warpAffine(truth, turn, SIZE, flags=cv2.INTER_NEAREST)
 

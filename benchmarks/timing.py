@@ -1,8 +1,11 @@
 """What every benchmark shares: timing a whole command, and one row of the result."""
 
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
+
+LAPDATA = (sys.executable, "-m", "lapdata")
 
 
 @dataclass(frozen=True)
