@@ -96,11 +96,11 @@ def _entries(
 
 
 def erase_cached(root: Path, checksums: Iterable[str]) -> None:
-    """Delete every kind of entry for these pictures, and whatever a killed write left beside."""
+    """Delete every kind of entry for these pictures."""
     names = [_file_name(checksum) for checksum in checksums]
     for kind in (root / CACHE_FOLDER).glob("*/"):
-        for file in (*(kind / name for name in names), *kind.glob("*/.*.partial")):
-            file.unlink(missing_ok=True)
+        for name in names:
+            (kind / name).unlink(missing_ok=True)
 
 
 def _file_name(checksum: str) -> str:

@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
+from lapdata.domain.errors import InputError
 from lapdata.store.tables import frames, runs
 from lapdata.system.durable import write_whole
+
+_TO_REPAIR = "run `lapdata verify --repair`"
 
 
 class Recorded(NamedTuple):
@@ -40,6 +43,17 @@ class Recorded(NamedTuple):
         except OSError:
             return False
         return self.put(target, content, sync=sync)
+
+
+def read_sound(file: Path, sha256: str) -> bytes:
+    """For whatever hands a picture on or decides by it: a damaged one often still decodes."""
+    try:
+        content = file.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}; {_TO_REPAIR}") from error
+    if hashlib.sha256(content).hexdigest() != sha256:
+        raise InputError(f"has changed since it came in; {_TO_REPAIR}")
+    return content
 
 
 def checksum_of(file: Path) -> str:

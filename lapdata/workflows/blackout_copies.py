@@ -13,6 +13,7 @@ from lapdata.domain.privacy import black_out, parse_regions
 from lapdata.domain.progress import Progress
 from lapdata.formats.images import read_picture
 from lapdata.store.gate import NOT_HELD, REGIONS
+from lapdata.store.recorded import read_sound
 from lapdata.store.reviews import among
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames
@@ -75,10 +76,10 @@ def _remove_spare_copies(store: Store) -> None:
             file.unlink()
 
 
-def blacked_out(original: Path, regions: str) -> bytes:
+def blacked_out(original: Path, sha256: str, regions: str) -> bytes:
     """The content of a picture's copy."""
     with naming(original):
-        picture = black_out(read_picture(original), parse_regions(regions))
+        picture = black_out(read_picture(read_sound(original, sha256)), parse_regions(regions))
     colours = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
     return cv2.imencode(original.suffix, colours, _ENCODING[original.suffix])[1].tobytes()
 
@@ -87,7 +88,7 @@ def _picture_for(root: Path, row: AnyRow) -> dict[str, Any]:
     image, checksum = row.original_image, row.original_sha256
     if row.regions:
         original = root / image
-        content = blacked_out(original, row.regions)
+        content = blacked_out(original, checksum, row.regions)
         checksum = hashlib.sha256(content).hexdigest()
         image = f"{COPIES_FOLDER}/{row.id[:2]}/{row.id}-{checksum[:16]}{original.suffix}"
         write_whole(root / image, content)

@@ -14,7 +14,7 @@ import numpy as np
 from sqlalchemy import select
 
 from lapdata.domain.classes import BACKGROUND, IGNORE, ClassSet
-from lapdata.domain.errors import LapdataError
+from lapdata.domain.errors import naming
 from lapdata.domain.progress import Progress
 from lapdata.domain.releases import Member, Rendering, Shown
 from lapdata.domain.shapes import Shape
@@ -26,6 +26,7 @@ from lapdata.formats.labelme import encode_labelme
 from lapdata.formats.masks import encode_mask
 from lapdata.formats.yolo import encode_yolo
 from lapdata.geometry.rasterise import class_areas, rasterise
+from lapdata.store.recorded import read_sound
 from lapdata.store.releases import rendering_row, save_renderings
 from lapdata.store.reviews import among, read_annotations
 from lapdata.store.store import Store
@@ -128,10 +129,8 @@ def _render(
 
 
 def _picture(file: Path, shown: Shown) -> bytes:
-    content = file.read_bytes()
-    if sha256(content).hexdigest() != shown.sha256:
-        raise LapdataError(f"{file} has changed since it was taken in")
-    return content
+    with naming(file):
+        return read_sound(file, shown.sha256)
 
 
 def _labelme(layout: Layout, member: Member, shapes: Sequence[Shape], values: np.ndarray) -> bytes:

@@ -15,6 +15,7 @@ from lapdata.domain.shapes import Annotation
 from lapdata.formats.annotated import AnnotatedImage
 from lapdata.formats.json_file import read_json
 from lapdata.formats.labelme import encode_labelme
+from lapdata.store.recorded import read_sound
 from lapdata.store.reviews import NOT_EXCLUDED, find_person, read_annotations
 from lapdata.store.store import Store
 from lapdata.store.tables import assignments
@@ -94,9 +95,11 @@ def _pack(store: Store, who: Person, out: Path | str | None) -> PackResult:
         write_whole(staging / "labels.txt", "\n".join([*labels, ""]).encode())
         write_whole(staging / "README.txt", _INSTRUCTIONS.encode())
         for number, task in enumerate(tasks, 1):
+            with naming(task.image):
+                picture = read_sound(task.image, task.checksum)
             for version, shown in _versions(task).items():
                 image = staging / f"{number:04}{version}_{task.frame}{task.image.suffix}"
-                write_whole(image, task.image.read_bytes())
+                write_whole(image, picture)
                 content = _encode(shown, version, image.name, classes, store.settings.tags)
                 write_whole(image.with_suffix(".json"), content)
     return PackResult(folder, who.name, [task.frame for task in tasks])

@@ -43,6 +43,7 @@ class Task:
     patient: str
     time_s: float | None
     image: Path
+    checksum: str
     width: int
     height: int
     base_revision: int | None
@@ -100,6 +101,7 @@ def open_tasks(store: Store, *conditions: ColumnElement[bool]) -> list[Task]:
             row.pseudonym,
             row.time_s,
             store.root / row.image,
+            row.sha256,
             row.width,
             row.height,
             row.base_revision_id,

@@ -17,6 +17,7 @@ from lapdata.domain.privacy import HELD_BECAUSE, IN_MARGIN, Sight
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.images import read_picture
 from lapdata.store.gate import IS_CLEARED, IS_IMPORTED, NOT_HELD, PASSES_GATE
+from lapdata.store.recorded import read_sound
 from lapdata.store.reviews import TIME_ORDER, among
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames
@@ -98,7 +99,8 @@ class Gate:
         """Look at these frames and their neighbours, each once, and hold or clear them."""
         asked: set[str] = set()
         ahead, batches = tee(self._with_unseen(frame_ids, asked))
-        images = (self._store.root / row.original_image for _, rows in ahead for row in rows)
+        unseen = (row for _, rows in ahead for row in rows)
+        images = ((self._store.root / row.original_image, row.original_sha256) for row in unseen)
         seen = self._executor.run(partial(_sights, self._screen), images, _FRAMES_AT_ONCE)
         done = 0
         for batch, rows in batches:
@@ -118,7 +120,7 @@ class Gate:
             with self._store.reading() as connection:
                 own = among(frames.c.id, batch)
                 near = among(frames.c.id, margins.with_neighbours(connection, batch))
-                unseen = select(*frames.c["id", "original_image"]).where(
+                unseen = select(*frames.c["id", "original_image", "original_sha256"]).where(
                     near, own | ~IS_IMPORTED, frames.c.sight.is_(None)
                 )
                 rows = [row for row in connection.execute(unseen) if row.id not in asked]
@@ -136,12 +138,13 @@ class Gate:
             return connection.scalars(query).all()
 
 
-def _sights(model: Once["Screen"], images: Iterable[Path]) -> Iterator[Sight]:
+def _sights(model: Once["Screen"], images: Iterable[tuple[Path, str]]) -> Iterator[Sight]:
+    """Each image comes with its checksum, or a repair could bring back one that nobody saw."""
     screen, remaining = model(), iter(images)
 
-    def read(image: Path) -> Picture | None:
+    def read(image: tuple[Path, str]) -> Picture | None:
         try:
-            return screen.miniature(read_picture(image))
+            return screen.miniature(read_picture(read_sound(*image)))
         except InputError:
             return None
 

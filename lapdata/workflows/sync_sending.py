@@ -1,10 +1,8 @@
 """Sending open assignments to Label Studio, each with its pictures."""
 
-import hashlib
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from sqlalchemy import Connection, exists, insert, select
 
@@ -17,6 +15,7 @@ from lapdata.integrations.label_studio.pictures import Pictures
 from lapdata.integrations.label_studio.projects import Record
 from lapdata.integrations.label_studio.screen import Neighbour, Screen, build_task, digest
 from lapdata.store.gate import NOT_HELD, PICTURE_NAME
+from lapdata.store.recorded import read_sound
 from lapdata.store.reviews import among
 from lapdata.store.store import Store, now
 from lapdata.store.tables import AnyRow, assignments, frames
@@ -110,7 +109,7 @@ class Sender:
             for frame in missing[start : start + _FILES_AT_ONCE]:
                 path = self._store.root / frame.image
                 try:
-                    files[frame.name + path.suffix] = _read_picture(path, frame.sha256)
+                    files[frame.name + path.suffix] = read_sound(path, frame.sha256)
                 except InputError as error:
                     self._tally.problems.append(Problem(str(path), str(error)))
             self._pictures.add(files)
@@ -201,13 +200,3 @@ def _neighbours(database: Connection, frame: AnyRow) -> list[AnyRow]:
     after = near.where(time > frame.time_s, time <= frame.time_s + _CONTEXT_S)
     nearest = before.order_by(time.desc()), after.order_by(time)
     return [row for query in nearest for row in database.execute(query.limit(1))]
-
-
-def _read_picture(path: Path, sha256: str) -> bytes:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}") from error
-    if hashlib.sha256(content).hexdigest() != sha256:
-        raise InputError("has changed since it came in; restore it from a backup")
-    return content

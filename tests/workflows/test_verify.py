@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 from lapdata import Workspace
+from lapdata.domain.errors import InputError
 from lapdata.domain.review import Decision
 from lapdata.formats.masks import encode_mask
 from lapdata.store.intake_lock import intake_lock
 from lapdata.store.soundness import damage_of
+from lapdata.workflows.screening import admit
 from tests.kept import (
     annotate,
     approve,
@@ -26,7 +28,7 @@ from tests.kept import (
     when,
 )
 from tests.labelme_files import encoded, in_base64, noise, write_labelme
-from tests.screened import film
+from tests.screened import film, screened_workspace
 from tests.workspaces import square, task_of
 
 REVIEWED = "video_id IS NOT NULL AND state = 'approved'"
@@ -205,6 +207,42 @@ def test_pictures_are_checked_and_rebuilt_byte_for_byte(study, cli, harm):
     assert {name: content for name, content in contents(study.root).items() if content} == {
         name: content for name, content in before.items() if content
     }
+
+
+def swapped(workspace):
+    """The id of a frame from outside the body, whose file now shows another frame's tissue."""
+    film(workspace, "a", "X.")
+    room, tissue = workspace.frames()
+    shutil.copyfile(tissue.image, room.image)
+    return room.id
+
+
+def test_a_repair_brings_no_unseen_picture_through_the_gate(tmp_path, stand_in_screen):
+    workspace = screened_workspace(tmp_path)
+    room = swapped(workspace)
+    admit(workspace, [room])
+    assert len(workspace.verify(repair=True).repaired) == 1
+    assert admit(workspace, [room]) == set()
+
+
+def test_a_damaged_picture_gets_no_sound_copy_and_goes_into_no_pack(tmp_path):
+    workspace = screened_workspace(tmp_path, on=False)
+    workspace.assign([swapped(workspace)], to="annotator1")
+    with pytest.raises(InputError, match=r"\.jpg: has changed.*--repair"):
+        workspace.pack("annotator1")
+    with pytest.raises(InputError, match=r"\.jpg: has changed.*--repair"):
+        workspace.blackout("a.mp4", add=["0,0,30,30"])
+    assert workspace.verify(repair=True).faults == []
+    assert len(workspace.pack("annotator1").frames) == 1
+
+
+def test_a_repair_forgets_what_was_computed_from_a_damaged_picture(tmp_path):
+    workspace = screened_workspace(tmp_path, on=False)
+    swapped(workspace)
+    workspace.select(1)
+    assert len(contents(workspace.root, "cache/**/*")) == 2
+    workspace.verify(repair=True)
+    assert len(contents(workspace.root, "cache/**/*")) == 1
 
 
 def test_masks_are_checked_and_painted_again(study):
