@@ -21,14 +21,17 @@ OWN_FILES = ("models", "qc")
 _MARK = ".lapdata-backup"
 
 # Queries that tell one piece of work from another in any copy, and the frame that it is on.
+# They read the content too, since SQLite's integrity check does not see damage inside a value.
 _WORK = {
     "frames": "SELECT id FROM {0}.frames",
-    "revisions": "SELECT frame_id, created_at, digest FROM {0}.revisions",
-    "readings": "SELECT frame_id, created_at FROM {0}.readings",
-    "verdicts": "SELECT r.frame_id, v.created_at FROM {0}.verdicts v "
+    "revisions": "SELECT frame_id, created_at, digest, looked_for, tags, unusable, shapes "
+    "FROM {0}.revisions",
+    "readings": "SELECT frame_id, created_at, tags, unusable, shapes FROM {0}.readings",
+    "verdicts": "SELECT r.frame_id, v.created_at, v.tier, v.decision FROM {0}.verdicts v "
     "JOIN {0}.revisions r ON r.id = v.revision_id",
     "answers": "SELECT s.frame_id, a.digest FROM {0}.answers a "
     "JOIN {0}.assignments s ON s.id = a.assignment_id",
+    "events": "SELECT frame_id, created_at, kind FROM {0}.events",
     "runs": "SELECT created_at FROM {0}.runs",
     "withdrawals": "SELECT created_at FROM {0}.withdrawals",
 }
@@ -68,7 +71,8 @@ def refuse_loss(store: Store, record: Connection, folder: Path) -> None:
     if lacking:
         raise LapdataError(
             f"{folder} holds work that this workspace lacks ({', '.join(lacking)}): it is another "
-            "study's, or newer, or somebody has worked in it. Back up to a new folder"
+            "study's, or newer, or somebody has worked in it, or `lapdata verify` finds one of "
+            "the two damaged. Keep it, and back up to a new folder"
         )
 
 

@@ -20,6 +20,7 @@ from tests.kept import (
     spoil,
     spoil_index,
     sql,
+    tamper,
     when,
 )
 from tests.labelme_files import encoded, noise, put
@@ -176,6 +177,26 @@ def test_work_that_only_the_backup_has_is_never_overwritten(study, folder, tmp_p
     with pytest.raises(LapdataError, match=r"lacks \(revisions: 1, answers: 1\)"):
         study.backup(folder)
     assert contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    ("table", "change"),
+    [("revisions", "shapes = '[]'"), ("revisions", "looked_for = '[]'"), ("verdicts", "tier = ''")],
+)
+def test_work_that_has_gone_bad_never_replaces_its_sound_copy(study, folder, table, change):
+    study.backup(folder)
+    before = contents(folder)
+    tamper(study, f"UPDATE {table} SET {change} WHERE id = 1")
+    with pytest.raises(LapdataError, match=rf"lacks \({table}: 1\)"):
+        study.backup(folder, skip_damaged=True)
+    assert contents(folder) == before
+
+
+def test_a_hold_that_only_the_backup_has_is_never_overwritten(study, folder):
+    study.backup(folder)
+    Workspace.open(folder).hold([waiting(study)])
+    with pytest.raises(LapdataError, match=r"lacks \(events: 1\)"):
+        study.backup(folder)
 
 
 def test_other_folders_are_refused(study, tmp_path):
