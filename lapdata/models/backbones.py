@@ -1,10 +1,12 @@
-"""Backbones from timm, and the files that hold their pretrained weights."""
+"""Backbones from timm, and the files that hold their pretrained weights.
+
+timm takes over a second to import, so it waits until a network is built, here as elsewhere.
+"""
 
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
@@ -34,6 +36,8 @@ def pretrained_file(repository: str, weights: Path | None) -> Path:
 
 
 def timm_repository(backbone: str) -> str:
+    import timm
+
     try:
         source = timm.models.get_pretrained_cfg(backbone)
     except RuntimeError:  # It has no such model, or no such tag.
@@ -49,6 +53,8 @@ class Backbone(nn.Module):
     def __init__(
         self, name: str, strides: tuple[int, ...] = STRIDES, dilated: bool = False
     ) -> None:
+        import timm
+
         super().__init__()
         self._name = name
         unusable = f'the backbone "{name}" is not a timm model with maps at strides {strides}'
@@ -71,6 +77,8 @@ class Backbone(nn.Module):
         return [maps[index] for index in self._picked]
 
     def load_pretrained(self, weights: Path | None) -> None:
+        import timm
+
         try:
             file = pretrained_file(timm_repository(self._name), weights)
         except WeightsError as error:

@@ -8,12 +8,10 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import timm
 import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from lapdata.domain.arrays import Picture
@@ -65,8 +63,11 @@ class Encoder(nn.Module):
     """
 
     def __init__(self, blocks: int = 12) -> None:
+        from timm import create_model
+        from timm.models.vision_transformer import VisionTransformer
+
         super().__init__()
-        vit = timm.create_model(
+        vit = create_model(
             "vit_small_patch14_dinov2", depth=blocks, dynamic_img_size=True, weight_init="skip"
         )
         assert isinstance(vit, VisionTransformer)

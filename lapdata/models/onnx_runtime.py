@@ -17,7 +17,7 @@ import torch
 from numpy.typing import NDArray
 
 from lapdata.domain.errors import LapdataError
-from lapdata.models.run_files import WEIGHTS
+from lapdata.models.run_files import WEIGHTS, RunCard
 from lapdata.models.segmenter import Segmenter, Size
 from lapdata.system.durable import write_whole
 
@@ -92,19 +92,32 @@ class Converted:
     So is the reason for a refusal, which spares the next command the same export.
     """
 
-    def __init__(self, folder: Path, network: Segmenter, size: Size, in_torch: Forward) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        card: RunCard,
+        size: Size,
+        network: Callable[[], Segmenter],
+        in_torch: Forward,
+    ) -> None:
         self._network, self._size, self._in_torch = network, size, in_torch
         with (folder / WEIGHTS).open("rb") as weights:
             key = hashlib.file_digest(weights, "sha256")
+        key.update(card.model_dump_json(include={"recipe", "classes"}).encode())
         key.update(f"{size} {platform.machine()} {version('onnxruntime')}".encode())
         self._model = folder / CONVERTED / f"{key.hexdigest()[:16]}.onnx"
         self._refusal = self._model.with_suffix(".txt")
         self._settled = self._refusal.exists()
         self.forward: Forward | None = None
 
+    @property
+    def is_kept(self) -> bool:
+        """Whether an earlier command has converted these very weights."""
+        return self._model.exists()
+
     def prepare(self, pictures: Pictures, job_pixels: int) -> None:
         """Set `forward` if there is a model, or if the job repays one, checked on `pictures`."""
-        if not self._settled and self._model.exists():
+        if not self._settled and self.is_kept:
             with suppress(LapdataError):  # A damaged file is made again.
                 self.forward = partial(_side_by_side, open_session(self._model, 1))
                 self._settled = True
@@ -120,7 +133,7 @@ class Converted:
     def _convert(self, pictures: Pictures) -> bytes:
         from lapdata.models.onnx_export import cpu_model
 
-        model = cpu_model(self._network, self._size)
+        model = cpu_model(self._network(), self._size)
         forward = partial(_side_by_side, open_session(model, 1))
         check_against_torch(forward(pictures), self._in_torch(pictures))
         _check_is_faster(

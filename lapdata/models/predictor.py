@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from threading import Lock
 from typing import TypeVar
 
 import cv2
@@ -19,7 +20,7 @@ from lapdata.models.architectures import build_network
 from lapdata.models.clip_files import ClipReader
 from lapdata.models.devices import choose_device, mixed_precision, on_device
 from lapdata.models.onnx_runtime import Converted, check_against_torch, lanes, open_session
-from lapdata.models.run_files import WEIGHTS, read_card, read_tensors
+from lapdata.models.run_files import WEIGHTS, RunCard, read_card, read_tensors
 from lapdata.models.segmenter import Segmenter, Size, network_input, shrunk
 from lapdata.models.sequences import Pass, Window, passes
 from lapdata.system.parallel import in_threads
@@ -31,6 +32,7 @@ Key = TypeVar("Key")
 
 _CPU_BATCH, _GPU_BATCH = 2, 16
 _CPU_CLIPS, _GPU_CLIPS = 1, 2
+_NEARLY_A_QUARTER = 0.24  # Rounding has the rest.
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +53,11 @@ class Prediction:
         best = self._enlarged(0)
         plane, mask = np.empty_like(best), np.zeros(best.shape, np.uint8)
         wins = np.empty(best.shape, bool)
-        # A class that nowhere reaches the mean of all classes cannot win a pixel.
-        contending = self.coarse.max((1, 2)) >= self.coarse.mean(0).min()
+        # A pixel's winner has at least the mean of all classes. It also has a quarter of the top
+        # probability in the nearest coarse pixel, which weighs that much or more.
+        nearby = cv2.erode(self.coarse.max(0), np.ones((3, 3), np.uint8))
+        least = np.maximum(_NEARLY_A_QUARTER * nearby, self.coarse.mean(0).min())
+        contending = (self.coarse >= least).any((1, 2))
         for class_id in (np.flatnonzero(contending[1:]) + 1).tolist():
             cv2.resize(self.coarse[class_id], self.size, dst=plane)
             marks = np.greater(plane, best, out=wins).view(np.uint8)
@@ -62,18 +67,40 @@ class Prediction:
         return mask
 
 
+class _Stored:
+    """A run's network, built on first use. A job in ONNX Runtime is spared that second or two."""
+
+    def __init__(self, folder: Path, card: RunCard, device: torch.device) -> None:
+        self._file, self._card, self._device = folder / WEIGHTS, card, device
+        self._weights = read_tensors(self._file)
+        self._network: Segmenter | None = None
+        self._building = Lock()
+        self.clip_frames = card.recipe.network.clip_frames
+
+    def built(self) -> Segmenter:
+        with self._building:
+            if self._network is None:
+                network = build_network(self._card.recipe.network, len(self._card.classes))
+                try:
+                    network.load_state_dict(self._weights)
+                except RuntimeError as error:
+                    raise InputError(f"{self._file}: holds another run's weights") from error
+                self._network, self._weights = on_device(network, self._device), {}
+            return self._network
+
+
 class Predictor:
     """A network with the input size, merged classes and clip spacing that it was trained with."""
 
     def __init__(
         self,
-        network: Segmenter,
+        network: Segmenter | _Stored,
         size: Size,
         merge: Merge,
         device: torch.device,
         spacing_s: float | None = None,
     ) -> None:
-        self.network, self.size, self.merge, self.device = network, size, merge, device
+        self._network, self.size, self.merge, self.device = network, size, merge, device
         self.spacing_s, self.clip_frames = spacing_s, network.clip_frames
         self._converted: Converted | None = None
         self._expected = self._seen = 0
@@ -92,18 +119,18 @@ class Predictor:
         card = read_card(folder)
         if card.outcome is None:
             raise InputError(f"{folder}: this run is not finished")
-        network = build_network(card.recipe.network, len(card.classes))
-        try:
-            network.load_state_dict(read_tensors(folder / WEIGHTS))
-        except RuntimeError as error:
-            raise InputError(f"{folder / WEIGHTS}: holds another run's weights") from error
-        predictor = cls(
-            on_device(network, chosen), card.outcome.size, card.merge, chosen, card.spacing_s
-        )
-        if onnx and chosen.type == "cpu" and network.clip_frames == 1:
-            predictor._converted = Converted(folder, network, predictor.size, predictor._in_torch)
+        stored, size = _Stored(folder, card, chosen), card.outcome.size
+        predictor = cls(stored, size, card.merge, chosen, card.spacing_s)
+        if onnx and chosen.type == "cpu" and stored.clip_frames == 1:
+            predictor._converted = Converted(folder, card, size, stored.built, predictor._in_torch)
+        if not (predictor._converted and predictor._converted.is_kept):
+            stored.built()  # Weights that do not fit are refused now.
         predictor.expect(frames)
         return predictor
+
+    @property
+    def network(self) -> Segmenter:
+        return self._network.built() if isinstance(self._network, _Stored) else self._network
 
     def expect(self, frames: int) -> None:
         """As `load`'s `frames`, where the job's size is known only later."""

@@ -6,7 +6,6 @@ from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from timm.models import FeatureListNet
 from torch import Tensor, nn
 
 from lapdata.domain.errors import InputError, UsageError
@@ -25,6 +24,8 @@ SEGFORMER_SIZES = {
 class TimmStages(Backbone):
     def __init__(self, name: str) -> None:
         super().__init__(name)
+        from timm.models import FeatureListNet
+
         if not isinstance(self.stages, FeatureListNet):
             raise UsageError(
                 f'timm cannot run the backbone "{name}" a stage at a time; '

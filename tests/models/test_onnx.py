@@ -142,7 +142,8 @@ def test_a_converted_run_is_kept_shared_and_made_again_if_damaged(tmp_path, monk
         assert predictor.runtime == runtime
 
     check(MANY, "ONNX Runtime")
-    with ThreadPoolExecutor(2) as pool:
+    with monkeypatch.context() as patch, ThreadPoolExecutor(2) as pool:
+        patch.delattr("lapdata.models.predictor.build_network")  # A kept model needs no network.
         list(pool.map(check, [1, 1], ["ONNX Runtime"] * 2))
     [model] = (run / CONVERTED).iterdir()
     model.write_bytes(model.read_bytes()[:1000])

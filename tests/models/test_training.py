@@ -141,6 +141,10 @@ def test_the_mask_is_the_argmax_of_the_probabilities():
     # The last class wins only between two pixels.
     between = Prediction(np.float32([[[0.6, 0]], [[0, 0.6]], [[0.4, 0.4]]]), (5, 1))
     assert between.mask().tolist() == [[0, 0, 2, 1, 1]]
+    # And here only amid four, with little more than a quarter of what each of them has.
+    corners = 0.79 * np.eye(4).reshape(4, 2, 2)
+    amid = np.concatenate([corners, np.full((1, 2, 2), 0.21), np.zeros((20, 2, 2))])
+    assert Prediction(np.float32(amid), (3, 3)).mask().tolist() == [[0, 0, 1], [0, 4, 1], [2, 2, 3]]
 
 
 def test_a_run_starts_from_its_parent_even_with_a_class_added(tmp_path, examples):
