@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 
@@ -36,7 +36,6 @@ _JPEG_BYTES_PER_PIXEL = 0.4  # Sharp, noisy tissue at standard definition; HD ta
 _DISK_BLOCK = 4096
 _PIXELS_IN_THREADS = 3 * 1920 * 1080
 _FREED_BLOCK = 30 * 2**20
-"""Having freed a block this large, glibc reuses smaller ones rather than mapping each anew."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,7 +169,7 @@ def _plan(item: tuple[SampleRequest, int]) -> Sequence[Task | Problem]:
 def _run(job: _Job) -> tuple[int, _Piece | Problem]:
     if isinstance(job.task, Problem):
         return job.video, job.task
-    bytes(_FREED_BLOCK)
+    _reuse_memory()
     try:
         with _one_opencv_thread():
             try:
@@ -179,6 +178,12 @@ def _run(job: _Job) -> tuple[int, _Piece | Problem]:
                 return job.video, _sample(job.request, job.task, shortcuts=False)
     except InputError as error:
         return job.video, Problem(str(job.request.path), str(error))
+
+
+@cache
+def _reuse_memory() -> None:
+    """Having freed a block this large, glibc reuses smaller ones rather than mapping each anew."""
+    bytes(_FREED_BLOCK)
 
 
 def _fits_one_process(task: Task | Problem) -> bool:
