@@ -140,6 +140,7 @@ def test_clicks_become_the_annotators_own_polygons(assisted, browser):
     assert page.evaluate(f"{REGIONS}[0].points[0].y") < y - 0.5
     page.keyboard.press("u")
 
+    [embedded] = workspace.root.glob("cache/sam*/*/*")
     page.keyboard.press("m")
     expect(toggle).not_to_be_checked()
     page.keyboard.press("a")
@@ -152,7 +153,8 @@ def test_clicks_become_the_annotators_own_polygons(assisted, browser):
     [shapes] = (task.base.shapes for task in open_tasks(workspace) if task.frame == frame)
     assert [shape.kind for shape in shapes] == ["polygon"] * 2
     assert min(dice(rasterise(shapes, *SIZE) == value, truth == value) for value in (1, 2)) > 0.9
-    assert len(list(workspace.root.glob("cache/sam*/*/*"))) == 1
+    # The held-out frame is never embedded. The other's embedding goes once it has left the queue.
+    assert set(workspace.root.glob("cache/sam*/*/*")) <= {embedded}
 
 
 def test_a_stray_key_point_is_no_shape():
