@@ -135,6 +135,7 @@ READING = {
 ELSEWHERE = {
     "runs": "only reads, for `describe_runs`",
     "summarise_findings": "only reads, for `report`",
+    "count_frames": "only reads, for `frames`",
     "predict_live": "records as `predict_video` does, until it is stopped",
     "demo": "starts afresh in an unfinished folder",
     "fetch": "needs a registry, and has tests of its own for a download that is cut short",

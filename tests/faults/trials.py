@@ -114,7 +114,8 @@ class Trials:
 
     def signal_at_moment(self, sent, share):
         ending = self._run(alarm=(share * self.seconds, sent))
-        return self._judge(ending, ending.signalled and ending.status != 0, tidy=False)
+        wrong = self._judge(ending, ending.signalled, tidy=False)
+        return wrong if wrong or ending.status else None  # It may have been exiting already.
 
     def written_folders(self):
         """Those that are there at the start, and last the whole scene."""
