@@ -107,6 +107,7 @@ WRITING = {
     "predict-folder": Command("predict", "predict ../new/images --out ../masks", TRAINED),
     "predict-video": Command("predict_video", "predict ../theatre/two.mp4 --out ../seen", TRAINED),
     "evaluate": Command("evaluate", "evaluate --csv ../scores.csv", TRAINED),
+    "evaluate-folder": Command("evaluate", "evaluate --out ../scores", TRAINED),
     "compare": Command(
         "compare",
         "compare first tiny --epochs 1 --out ../table",

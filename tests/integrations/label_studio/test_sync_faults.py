@@ -1,5 +1,6 @@
 """After any fault, the next sync ends with no lost result and no doubled task."""
 
+import errno
 import os
 import shutil
 import signal
@@ -91,25 +92,41 @@ def sync_through_kills(workspace, chance):
         kills += 1
 
 
+def sync_through_failed_writes(workspace, chance):
+    """Fail a write of one sync after another, a few writes later each time."""
+    failures = at = 0
+    while True:
+        at += chance.randint(1, 5)
+        ending = supervise(
+            workspace.sync, workspace.root, lambda n, _, at=at: errno.EIO * (n == at)
+        )
+        if len(ending.calls) <= at:
+            assert ending.status == 0, ending.output
+            return failures
+        assert workspace.verify().faults == []
+        failures += 1
+
+
 @pytest.mark.skipif(not SUPPORTED, reason="needs seccomp on x86-64")
-def test_real_kills_lose_no_answer_and_double_no_task(review):
+@pytest.mark.parametrize("sync_through", [sync_through_kills, sync_through_failed_writes])
+def test_real_faults_lose_no_answer_and_double_no_task(review, sync_through):
     workspace, chance = review.workspace, Random(int(os.environ.get("LAPDATA_TEST_SEED", 0)))
     [first] = review.begin()  # A forked sync then has all that it imports.
     second, held, _ = workspace.assign(to="annotator1", count=4).handouts[0].frames
-    kills = sync_through_kills(workspace, chance)
+    faults = sync_through(workspace, chance)
     workspace.sync()  # The server may have finished a dead sync's request only now.
     assert_one_task_each(review)
 
     for _ in (first, second):
         review["annotator1"].answer(DRAWN)
     workspace.hold([held])
-    kills += sync_through_kills(workspace, chance)
+    faults += sync_through(workspace, chance)
     workspace.sync()
     assert_one_task_each(review)
     assert {review.state(first), review.state(second)} == {State.IN_REVIEW}
     assert (sql(workspace, "SELECT count(*) FROM revisions"), review.doubts()) == ([(2,)], [])
-    assert kills > 1
-    print(kills, "kills")
+    assert faults > 1
+    print(faults, "faults")
 
 
 def test_a_server_on_another_machine_of_a_share_is_left_alone(review, monkeypatch):
