@@ -29,7 +29,7 @@ from lapdata.store.reviews import review_columns
 from lapdata.store.selections import SELECTED
 from lapdata.store.store import DATABASE_FILE
 from lapdata.video.quality import fingerprint
-from lapdata.workflows.examples import mask_name
+from lapdata.workflows.learning.examples import mask_name
 
 WIDTH, HEIGHT = 160, 90
 TEAM = {Tier.ANNOTATOR: 4, Tier.INTERMEDIATE: 2, Tier.AUDITOR: 1}

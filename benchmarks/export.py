@@ -9,7 +9,7 @@ from sqlalchemy import Connection, insert, select, update
 from benchmarks.timing import Ratio, wall_seconds
 from lapdata import Workspace
 from lapdata.store.tables import frames, revisions
-from lapdata.workflows.splitting import fix_split
+from lapdata.workflows.splits.splitting import fix_split
 
 COPIES = 36
 CHANGED = 10

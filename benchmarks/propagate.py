@@ -25,7 +25,7 @@ from lapdata.domain.shapes import Annotation
 from lapdata.formats.images import read_picture
 from lapdata.geometry.bitmaps import shapes_from_mask
 from lapdata.geometry.rasterise import rasterise
-from lapdata.workflows.proposals import latest_proposals
+from lapdata.workflows.review.proposals import latest_proposals
 from tests.workspaces import answer, task_of
 
 STEPS = 5

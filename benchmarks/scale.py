@@ -25,10 +25,10 @@ from lapdata.store.findings import Checked, replace_findings
 from lapdata.store.settings import SETTINGS_FILE
 from lapdata.store.store import DATABASE_FILE
 from lapdata.store.tables import frames
-from lapdata.workflows.qc_model import bases_of, training_blocks
-from lapdata.workflows.qc_rules import basis_of, read_thresholds
-from lapdata.workflows.review_server import start
-from lapdata.workflows.sync_pass import sync_pass
+from lapdata.workflows.quality.qc_model import bases_of, training_blocks
+from lapdata.workflows.quality.qc_rules import basis_of, read_thresholds
+from lapdata.workflows.serving.review_server import start
+from lapdata.workflows.serving.sync_pass import sync_pass
 
 STUDIES = {
     20_000: Study(20_000, patients=20, annotated=2_000),

@@ -16,9 +16,9 @@ from lapdata.domain.progress import no_progress
 from lapdata.domain.shapes import Shape
 from lapdata.integrations.label_studio.network import Network
 from lapdata.store.tables import patients
-from lapdata.workflows.proposals import Proposal, attach
-from lapdata.workflows.review_server import start
-from lapdata.workflows.sync_pass import sync_pass
+from lapdata.workflows.review.proposals import Proposal, attach
+from lapdata.workflows.serving.review_server import start
+from lapdata.workflows.serving.sync_pass import sync_pass
 
 TASKS = 5000
 WIDTH, HEIGHT = 160, 90  # Small pictures make the first push cheap, and so the ratio harder.

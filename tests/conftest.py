@@ -46,7 +46,7 @@ def stand_in_screen(monkeypatch):
     from tests.screened import ByColour
 
     stand_in = ByColour()
-    monkeypatch.setattr("lapdata.workflows.screening._load_screen", lambda *_: stand_in)
+    monkeypatch.setattr("lapdata.workflows.privacy.screening._load_screen", lambda *_: stand_in)
     return stand_in
 
 

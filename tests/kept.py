@@ -12,9 +12,9 @@ from lapdata.store import tables
 from lapdata.store.database import GUARDS
 from lapdata.store.recorded import checksum_of
 from lapdata.store.store import now
-from lapdata.workflows.examples import approved_examples
-from lapdata.workflows.runs import begin_run
-from lapdata.workflows.splitting import fix_split
+from lapdata.workflows.learning.examples import approved_examples
+from lapdata.workflows.learning.runs import begin_run
+from lapdata.workflows.splits.splitting import fix_split
 from tests.screened import film
 from tests.workspaces import TEAM, answer, approved_workspace, square, task_of
 

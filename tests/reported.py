@@ -10,7 +10,7 @@ import numpy as np
 from lapdata import Workspace
 from lapdata.domain.review import Channel, Decision
 from lapdata.domain.shapes import Annotation
-from lapdata.workflows.desk import Origin, open_desk
+from lapdata.workflows.review.desk import Origin, open_desk
 from tests.screened import film
 from tests.workspaces import answer, square, task_of, write_dataset
 

@@ -8,9 +8,9 @@ import numpy as np
 from lapdata import Workspace
 from lapdata.domain.review import Channel, Tier
 from lapdata.domain.shapes import Annotation, Shape
-from lapdata.workflows.answers import Answer, receive
-from lapdata.workflows.desk import open_desk
-from lapdata.workflows.queues import open_tasks
+from lapdata.workflows.review.answers import Answer, receive
+from lapdata.workflows.review.desk import open_desk
+from lapdata.workflows.review.queues import open_tasks
 
 TEAM = {"annotator1": Tier.ANNOTATOR, "reviewer1": Tier.INTERMEDIATE, "auditor1": Tier.AUDITOR}
 

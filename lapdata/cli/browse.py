@@ -12,7 +12,7 @@ from lapdata.cli.console import count, progress_bar, say, suggest, warn
 from lapdata.cli.options import DeviceOption, WorkspaceOption, open_workspace
 
 if TYPE_CHECKING:
-    from lapdata.workflows.browse import Browsing, Refreshed
+    from lapdata.workflows.scoring.browse import Browsing, Refreshed
 
 app = typer.Typer()
 

@@ -48,7 +48,7 @@ def compare(
 
     Example: `lapdata compare unet deeplabv3plus amay-net --minutes 5 --out table/`
     """
-    from lapdata.workflows.comparison_tables import as_markdown
+    from lapdata.workflows.scoring.comparison_tables import as_markdown
 
     with live_display("The same command") as (watch, progress):
         result = open_workspace(workspace).compare(

@@ -30,7 +30,7 @@ def convert(
 
     Example: `lapdata convert annotated/ masks/ --classes labels.txt`
     """
-    from lapdata.workflows import convert as workflow
+    from lapdata.workflows.intake import convert as workflow
 
     with progress_bar() as progress:
         result = workflow.convert(

@@ -27,7 +27,7 @@ from lapdata.cli.score_views import (
 )
 
 if TYPE_CHECKING:
-    from lapdata.workflows.evaluation import Evaluation, OverTime
+    from lapdata.workflows.scoring.evaluation import Evaluation, OverTime
 
 app = typer.Typer()
 

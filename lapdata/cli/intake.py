@@ -28,9 +28,9 @@ from lapdata.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from lapdata.workflows.importing import ImportResult
-    from lapdata.workflows.ingest import IngestResult
-    from lapdata.workflows.patients import PatientInfo
+    from lapdata.workflows.intake.importing import ImportResult
+    from lapdata.workflows.intake.ingest import IngestResult
+    from lapdata.workflows.intake.patients import PatientInfo
 
 app = typer.Typer()
 patients_app = typer.Typer(

@@ -23,8 +23,8 @@ from lapdata.cli.options import DeviceOption, JsonOption, RayOption, WorkspaceOp
 from lapdata.domain.errors import UsageError
 
 if TYPE_CHECKING:
-    from lapdata.workflows.predict_live import LiveStatus
-    from lapdata.workflows.predict_video import VideoResult
+    from lapdata.workflows.learning.predict_live import LiveStatus
+    from lapdata.workflows.learning.predict_video import VideoResult
 
 app = typer.Typer()
 
@@ -65,7 +65,7 @@ def predict(
     Examples: `lapdata predict`, `lapdata predict stills/ --out masks/`,
     `lapdata predict case.mp4 --out overlay/`, `lapdata predict 0 --live`
     """
-    from lapdata.workflows.predict_video import VideoResult
+    from lapdata.workflows.learning.predict_video import VideoResult
 
     if (sliding or fps is not None) and (live or path is None):
         raise UsageError("--sliding and --fps need a PATH, and do not go with --live")

@@ -15,7 +15,7 @@ from lapdata.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from lapdata.workflows.held import HeldResult
+    from lapdata.workflows.privacy.held import HeldResult
 
 app = typer.Typer()
 qc_app = typer.Typer(help="Find wrong labels, and keep the privacy gate.", no_args_is_help=True)

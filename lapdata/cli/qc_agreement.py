@@ -13,7 +13,7 @@ from lapdata.cli.score_views import number
 if TYPE_CHECKING:
     from lapdata.metrics.agreement import Agreement, AgreementScores
     from lapdata.metrics.summary import Estimate
-    from lapdata.workflows.agreement import RaterAgreement
+    from lapdata.workflows.quality.agreement import RaterAgreement
 
 
 @qc_app.command()

@@ -19,7 +19,7 @@ from lapdata.cli.qc import qc_app
 from lapdata.domain.findings import NOTABLE
 
 if TYPE_CHECKING:
-    from lapdata.workflows.qc_check import CheckResult
+    from lapdata.workflows.quality.qc_check import CheckResult
 
 
 @qc_app.command()

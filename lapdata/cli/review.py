@@ -18,9 +18,9 @@ from lapdata.cli.console import (
 from lapdata.cli.options import FramesArgument, JsonOption, WorkspaceOption, open_workspace
 
 if TYPE_CHECKING:
-    from lapdata.workflows.assigning import AssignResult
-    from lapdata.workflows.readings import Awaited
-    from lapdata.workflows.verdicts import ReviewResult
+    from lapdata.workflows.review.assigning import AssignResult
+    from lapdata.workflows.review.readings import Awaited
+    from lapdata.workflows.review.verdicts import ReviewResult
 
 app = typer.Typer()
 review_app = typer.Typer(

@@ -9,7 +9,7 @@ from lapdata.cli.console import say, show_json, show_table, suggest, warn
 from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
 
 if TYPE_CHECKING:
-    from lapdata.workflows.run_tools import RunSummary
+    from lapdata.workflows.learning.run_tools import RunSummary
 
 app = typer.Typer()
 runs_app = typer.Typer(help="List trained runs, and export one as ONNX.", no_args_is_help=True)

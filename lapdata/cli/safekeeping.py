@@ -12,7 +12,7 @@ from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
 from lapdata.domain.faults import Check
 
 if TYPE_CHECKING:
-    from lapdata.workflows.verify import VerifyResult
+    from lapdata.workflows.safekeeping.verify import VerifyResult
 
 app = typer.Typer()
 

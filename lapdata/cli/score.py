@@ -42,7 +42,7 @@ def score(
 
     Example: `lapdata score predictions/ dataset/test/masks/ --csv scores.csv`
     """
-    from lapdata.workflows.score import score as score_folders
+    from lapdata.workflows.scoring.score import score as score_folders
 
     with progress_bar() as progress:
         result = score_folders(

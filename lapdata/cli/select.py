@@ -10,7 +10,7 @@ from lapdata.cli.options import DeviceOption, JsonOption, RayOption, WorkspaceOp
 from lapdata.domain.segments import clock
 
 if TYPE_CHECKING:
-    from lapdata.workflows.select import SelectResult
+    from lapdata.workflows.learning.select import SelectResult
 
 app = typer.Typer()
 

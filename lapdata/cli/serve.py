@@ -27,9 +27,9 @@ from lapdata.cli.team import team_app
 from lapdata.domain.errors import UsageError, naming
 
 if TYPE_CHECKING:
-    from lapdata.workflows.logins import PersonLogin
-    from lapdata.workflows.serve import News, Ready
-    from lapdata.workflows.sync import SyncResult
+    from lapdata.workflows.serving.logins import PersonLogin
+    from lapdata.workflows.serving.serve import News, Ready
+    from lapdata.workflows.serving.sync import SyncResult
     from lapdata.workflows.workspace import Workspace
 
 _TOKEN_VARIABLE = "LABEL_STUDIO_API_KEY"
@@ -190,7 +190,7 @@ class _Reporter:
         self._hiccup: str | None = None
 
     def __call__(self, news: "News") -> None:
-        from lapdata.workflows.serve import Hiccup, Ready
+        from lapdata.workflows.serving.serve import Hiccup, Ready
 
         self._starting.close()
         clock = f"{datetime.now():%H:%M:%S}"

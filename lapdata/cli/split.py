@@ -9,7 +9,7 @@ from lapdata.cli.console import count, progress_bar, say, show_json, show_table,
 from lapdata.cli.options import ConfirmOption, JsonOption, WorkspaceOption, open_workspace
 
 if TYPE_CHECKING:
-    from lapdata.workflows.split_summary import SplitSummary, Spoiled
+    from lapdata.workflows.splits.split_summary import SplitSummary, Spoiled
 
 app = typer.Typer()
 

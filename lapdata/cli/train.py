@@ -15,7 +15,7 @@ from lapdata.models.reports import TrainingStatus, Watch
 from lapdata.system import torchrun
 
 if TYPE_CHECKING:
-    from lapdata.workflows.train import TrainResult
+    from lapdata.workflows.learning.train import TrainResult
 
 app = typer.Typer()
 
@@ -80,7 +80,7 @@ def train(
 
 def _follow() -> None:
     """It prints only an error that is its own."""
-    from lapdata.workflows.train import follow
+    from lapdata.workflows.learning.train import follow
 
     try:
         follow()

@@ -11,7 +11,7 @@ from lapdata.cli.console import count, exit_on_problems, progress_bar, say, show
 from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
 
 if TYPE_CHECKING:
-    from lapdata.workflows.withdraw_rows import Holdings
+    from lapdata.workflows.privacy.withdraw_rows import Holdings
 
 app = typer.Typer()
 

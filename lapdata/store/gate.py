@@ -34,7 +34,7 @@ IS_CLEARED = (
 PASSES_GATE = NOT_HELD & IS_CLEARED & (frames.c.blackout == REGIONS)
 """Every query whose frames reach a person, a training or an export has this condition.
 
-It denies by default: `workflows.screening.admit` does what a frame needs in order to pass.
+It denies by default: `workflows.privacy.screening.admit` does what a frame needs in order to pass.
 """
 
 PICTURE_NAME = frames.c.id + case(

@@ -14,10 +14,10 @@ from lapdata.store.settings import GUIDELINES_FILE, SETTINGS_FILE
 from lapdata.system.durable import write_whole
 from lapdata.video.drawn import DrawnOperation
 from lapdata.video.writing import write_video
-from lapdata.workflows.export import ExportResult
-from lapdata.workflows.packs import PACK_KEY
+from lapdata.workflows.learning.train import TrainResult
+from lapdata.workflows.publishing.export import ExportResult
+from lapdata.workflows.review.packs import PACK_KEY
 from lapdata.workflows.status import Status
-from lapdata.workflows.train import TrainResult
 from lapdata.workflows.workspace import Workspace
 
 _PATIENTS, _SECONDS, _FRAME_RATE = 6, 14, 10

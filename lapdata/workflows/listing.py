@@ -15,7 +15,7 @@ from lapdata.store.reviews import TIME_ORDER, find_frame, read_team
 from lapdata.store.selections import SELECTION_REASON
 from lapdata.store.store import Store, read_classes
 from lapdata.store.tables import AnyRow, answers, assignments, events, patients, revisions, verdicts
-from lapdata.workflows.patients import find_patient
+from lapdata.workflows.intake.patients import find_patient
 
 _FRAMES = tables.frames
 _UNUSABLE = "unusable"

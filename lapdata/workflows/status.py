@@ -21,11 +21,11 @@ from lapdata.store.tables import (
     videos,
     withdrawals,
 )
-from lapdata.workflows.answers import IS_ASIDE
-from lapdata.workflows.assigning import IS_NEW, MAY_GO_OUT, next_to_annotate
-from lapdata.workflows.desk import IS_OPEN, queue_lengths
-from lapdata.workflows.pace import Pace, ProposalUse, RecentWork, hours_left, proposal_use
-from lapdata.workflows.readings import Awaited, awaited_readings
+from lapdata.workflows.review.answers import IS_ASIDE
+from lapdata.workflows.review.assigning import IS_NEW, MAY_GO_OUT, next_to_annotate
+from lapdata.workflows.review.desk import IS_OPEN, queue_lengths
+from lapdata.workflows.review.pace import Pace, ProposalUse, RecentWork, hours_left, proposal_use
+from lapdata.workflows.review.readings import Awaited, awaited_readings
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,47 +13,47 @@ from lapdata.store.settings import SETTINGS_FILE
 from lapdata.store.store import Store, find_root
 
 if TYPE_CHECKING:
-    import lapdata.workflows.agreement
-    import lapdata.workflows.answers
-    import lapdata.workflows.assigning
-    import lapdata.workflows.backup
-    import lapdata.workflows.blackouts
-    import lapdata.workflows.browse
-    import lapdata.workflows.classes
-    import lapdata.workflows.compare
-    import lapdata.workflows.evaluate
-    import lapdata.workflows.export
-    import lapdata.workflows.held
-    import lapdata.workflows.holds
-    import lapdata.workflows.importing
-    import lapdata.workflows.ingest
+    import lapdata.workflows.intake.classes
+    import lapdata.workflows.intake.importing
+    import lapdata.workflows.intake.ingest
+    import lapdata.workflows.intake.patients
+    import lapdata.workflows.intake.segments
+    import lapdata.workflows.learning.preannotate
+    import lapdata.workflows.learning.predict
+    import lapdata.workflows.learning.predict_live
+    import lapdata.workflows.learning.predict_video
+    import lapdata.workflows.learning.propagate
+    import lapdata.workflows.learning.run_tools
+    import lapdata.workflows.learning.runs
+    import lapdata.workflows.learning.select
+    import lapdata.workflows.learning.simulate
+    import lapdata.workflows.learning.train
     import lapdata.workflows.listing
-    import lapdata.workflows.logins
-    import lapdata.workflows.packs
-    import lapdata.workflows.patients
-    import lapdata.workflows.preannotate
-    import lapdata.workflows.predict
-    import lapdata.workflows.predict_live
-    import lapdata.workflows.predict_video
-    import lapdata.workflows.propagate
-    import lapdata.workflows.qc_check
-    import lapdata.workflows.releases
-    import lapdata.workflows.report
-    import lapdata.workflows.run_tools
-    import lapdata.workflows.runs
-    import lapdata.workflows.segments
-    import lapdata.workflows.select
-    import lapdata.workflows.serve
-    import lapdata.workflows.simulate
-    import lapdata.workflows.split
+    import lapdata.workflows.privacy.blackouts
+    import lapdata.workflows.privacy.held
+    import lapdata.workflows.privacy.holds
+    import lapdata.workflows.privacy.withdraw
+    import lapdata.workflows.publishing.export
+    import lapdata.workflows.publishing.releases
+    import lapdata.workflows.publishing.report
+    import lapdata.workflows.quality.agreement
+    import lapdata.workflows.quality.qc_check
+    import lapdata.workflows.review.answers
+    import lapdata.workflows.review.assigning
+    import lapdata.workflows.review.packs
+    import lapdata.workflows.review.team
+    import lapdata.workflows.review.verdicts
+    import lapdata.workflows.safekeeping.backup
+    import lapdata.workflows.safekeeping.verify
+    import lapdata.workflows.scoring.browse
+    import lapdata.workflows.scoring.compare
+    import lapdata.workflows.scoring.evaluate
+    import lapdata.workflows.serving.logins
+    import lapdata.workflows.serving.serve
+    import lapdata.workflows.serving.sync
+    import lapdata.workflows.splits.split
+    import lapdata.workflows.splits.unlinking
     import lapdata.workflows.status
-    import lapdata.workflows.sync
-    import lapdata.workflows.team
-    import lapdata.workflows.train
-    import lapdata.workflows.unlinking
-    import lapdata.workflows.verdicts
-    import lapdata.workflows.verify
-    import lapdata.workflows.withdraw
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -91,7 +91,7 @@ class Workspace(Store):
         else:
             chosen = preset_classes(preset or DEFAULT_PRESET)
         if (preset or classes) and (Path(folder) / SETTINGS_FILE).exists():
-            lapdata.workflows.classes.replace_classes(workspace := cls.open(folder), chosen)
+            lapdata.workflows.intake.classes.replace_classes(workspace := cls.open(folder), chosen)
             return workspace
         return cls._create(Path(folder), chosen)
 
@@ -110,68 +110,68 @@ class Workspace(Store):
         )
         return made
 
-    add_class = _late(lambda: lapdata.workflows.classes.add_class)
-    rename_class = _late(lambda: lapdata.workflows.classes.rename_class)
+    add_class = _late(lambda: lapdata.workflows.intake.classes.add_class)
+    rename_class = _late(lambda: lapdata.workflows.intake.classes.rename_class)
 
-    ingest = _late(lambda: lapdata.workflows.ingest.ingest)
-    import_annotations = _late(lambda: lapdata.workflows.importing.import_annotations)
-    move = _late(lambda: lapdata.workflows.patients.move)
-    patients = _late(lambda: lapdata.workflows.patients.patients)
-    segments = _late(lambda: lapdata.workflows.segments.segments)
-    hold = _late(lambda: lapdata.workflows.holds.hold)
-    release = _late(lambda: lapdata.workflows.holds.release)
+    ingest = _late(lambda: lapdata.workflows.intake.ingest.ingest)
+    import_annotations = _late(lambda: lapdata.workflows.intake.importing.import_annotations)
+    move = _late(lambda: lapdata.workflows.intake.patients.move)
+    patients = _late(lambda: lapdata.workflows.intake.patients.patients)
+    segments = _late(lambda: lapdata.workflows.intake.segments.segments)
+    hold = _late(lambda: lapdata.workflows.privacy.holds.hold)
+    release = _late(lambda: lapdata.workflows.privacy.holds.release)
 
     status = _late(lambda: lapdata.workflows.status.status)
     frames = _late(lambda: lapdata.workflows.listing.frames)
     count_frames = _late(lambda: lapdata.workflows.listing.count_frames)
     log = _late(lambda: lapdata.workflows.listing.log)
 
-    add_person = _late(lambda: lapdata.workflows.team.add_person)
-    remove_person = _late(lambda: lapdata.workflows.team.remove_person)
-    team = _late(lambda: lapdata.workflows.team.team)
+    add_person = _late(lambda: lapdata.workflows.review.team.add_person)
+    remove_person = _late(lambda: lapdata.workflows.review.team.remove_person)
+    team = _late(lambda: lapdata.workflows.review.team.team)
 
-    select = _late(lambda: lapdata.workflows.select.select_frames)
-    simulate = _late(lambda: lapdata.workflows.simulate.simulate)
+    select = _late(lambda: lapdata.workflows.learning.select.select_frames)
+    simulate = _late(lambda: lapdata.workflows.learning.simulate.simulate)
 
-    assign = _late(lambda: lapdata.workflows.assigning.assign)
-    pack = _late(lambda: lapdata.workflows.packs.pack)
-    approve = _late(lambda: lapdata.workflows.verdicts.approve)
-    reject = _late(lambda: lapdata.workflows.verdicts.reject)
-    reopen = _late(lambda: lapdata.workflows.verdicts.reopen)
-    aside = _late(lambda: lapdata.workflows.answers.aside)
-    resolve = _late(lambda: lapdata.workflows.answers.resolve)
+    assign = _late(lambda: lapdata.workflows.review.assigning.assign)
+    pack = _late(lambda: lapdata.workflows.review.packs.pack)
+    approve = _late(lambda: lapdata.workflows.review.verdicts.approve)
+    reject = _late(lambda: lapdata.workflows.review.verdicts.reject)
+    reopen = _late(lambda: lapdata.workflows.review.verdicts.reopen)
+    aside = _late(lambda: lapdata.workflows.review.answers.aside)
+    resolve = _late(lambda: lapdata.workflows.review.answers.resolve)
 
-    serve = _late(lambda: lapdata.workflows.serve.serve)
-    sync = _late(lambda: lapdata.workflows.sync.sync)
-    use_server = _late(lambda: lapdata.workflows.sync.use_server)
-    logins = _late(lambda: lapdata.workflows.logins.logins)
-    reset_password = _late(lambda: lapdata.workflows.logins.reset_password)
+    serve = _late(lambda: lapdata.workflows.serving.serve.serve)
+    sync = _late(lambda: lapdata.workflows.serving.sync.sync)
+    use_server = _late(lambda: lapdata.workflows.serving.sync.use_server)
+    logins = _late(lambda: lapdata.workflows.serving.logins.logins)
+    reset_password = _late(lambda: lapdata.workflows.serving.logins.reset_password)
 
-    train = _late(lambda: lapdata.workflows.train.train)
-    predict = _late(lambda: lapdata.workflows.predict.predict)
-    propagate = _late(lambda: lapdata.workflows.propagate.propagate)
-    preannotate = _late(lambda: lapdata.workflows.preannotate.preannotate)
-    runs = _late(lambda: lapdata.workflows.runs.list_runs)
-    describe_runs = _late(lambda: lapdata.workflows.run_tools.describe_runs)
-    export_onnx = _late(lambda: lapdata.workflows.run_tools.export_onnx)
-    evaluate = _late(lambda: lapdata.workflows.evaluate.evaluate)
-    browse = _late(lambda: lapdata.workflows.browse.browse)
-    export = _late(lambda: lapdata.workflows.export.export)
-    agreement = _late(lambda: lapdata.workflows.agreement.agreement)
-    blackout = _late(lambda: lapdata.workflows.blackouts.blackout)
-    held = _late(lambda: lapdata.workflows.held.held)
-    screen = _late(lambda: lapdata.workflows.held.screen)
-    check = _late(lambda: lapdata.workflows.qc_check.check)
-    summarise_findings = _late(lambda: lapdata.workflows.qc_check.summarise_findings)
-    releases = _late(lambda: lapdata.workflows.releases.list_releases)
-    compare_releases = _late(lambda: lapdata.workflows.releases.compare_releases)
-    rebuild_release = _late(lambda: lapdata.workflows.releases.rebuild_release)
-    compare = _late(lambda: lapdata.workflows.compare.compare)
-    split = _late(lambda: lapdata.workflows.split.split)
-    predict_video = _late(lambda: lapdata.workflows.predict_video.predict_video)
-    predict_live = _late(lambda: lapdata.workflows.predict_live.predict_live)
-    withdraw = _late(lambda: lapdata.workflows.withdraw.withdraw)
-    report = _late(lambda: lapdata.workflows.report.report)
-    unlink = _late(lambda: lapdata.workflows.unlinking.unlink)
-    verify = _late(lambda: lapdata.workflows.verify.verify)
-    backup = _late(lambda: lapdata.workflows.backup.backup)
+    train = _late(lambda: lapdata.workflows.learning.train.train)
+    predict = _late(lambda: lapdata.workflows.learning.predict.predict)
+    propagate = _late(lambda: lapdata.workflows.learning.propagate.propagate)
+    preannotate = _late(lambda: lapdata.workflows.learning.preannotate.preannotate)
+    runs = _late(lambda: lapdata.workflows.learning.runs.list_runs)
+    describe_runs = _late(lambda: lapdata.workflows.learning.run_tools.describe_runs)
+    export_onnx = _late(lambda: lapdata.workflows.learning.run_tools.export_onnx)
+    evaluate = _late(lambda: lapdata.workflows.scoring.evaluate.evaluate)
+    browse = _late(lambda: lapdata.workflows.scoring.browse.browse)
+    export = _late(lambda: lapdata.workflows.publishing.export.export)
+    agreement = _late(lambda: lapdata.workflows.quality.agreement.agreement)
+    blackout = _late(lambda: lapdata.workflows.privacy.blackouts.blackout)
+    held = _late(lambda: lapdata.workflows.privacy.held.held)
+    screen = _late(lambda: lapdata.workflows.privacy.held.screen)
+    check = _late(lambda: lapdata.workflows.quality.qc_check.check)
+    summarise_findings = _late(lambda: lapdata.workflows.quality.qc_check.summarise_findings)
+    releases = _late(lambda: lapdata.workflows.publishing.releases.list_releases)
+    compare_releases = _late(lambda: lapdata.workflows.publishing.releases.compare_releases)
+    rebuild_release = _late(lambda: lapdata.workflows.publishing.releases.rebuild_release)
+    compare = _late(lambda: lapdata.workflows.scoring.compare.compare)
+    split = _late(lambda: lapdata.workflows.splits.split.split)
+    predict_video = _late(lambda: lapdata.workflows.learning.predict_video.predict_video)
+    predict_live = _late(lambda: lapdata.workflows.learning.predict_live.predict_live)
+    withdraw = _late(lambda: lapdata.workflows.privacy.withdraw.withdraw)
+    report = _late(lambda: lapdata.workflows.publishing.report.report)
+    unlink = _late(lambda: lapdata.workflows.splits.unlinking.unlink)
+    verify = _late(lambda: lapdata.workflows.safekeeping.verify.verify)
+    backup = _late(lambda: lapdata.workflows.safekeeping.backup.backup)

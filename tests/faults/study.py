@@ -20,8 +20,8 @@ from lapdata.domain.review import Channel
 from lapdata.store import tables
 from lapdata.system.parallel import keep_to_cores
 from lapdata.video.writing import write_video
-from lapdata.workflows.answers import Answer, receive
-from lapdata.workflows.desk import open_desk
+from lapdata.workflows.review.answers import Answer, receive
+from lapdata.workflows.review.desk import open_desk
 from tests.screened import ByColour, picture_of, with_screen
 from tests.workspaces import TEAM, answer, square, task_of, write_dataset
 
@@ -40,7 +40,7 @@ def lapdata(*words):
 def quicken():
     """Parse the commands' signatures once, and stay on one thread, which is safe to fork."""
     _PATCH.setattr(cli, "app", typer.main.get_command(cli.app))
-    _PATCH.setattr("lapdata.workflows.screening._load_screen", lambda *_: ByColour())
+    _PATCH.setattr("lapdata.workflows.privacy.screening._load_screen", lambda *_: ByColour())
     cv2.setNumThreads(0)
     keep_to_cores(1)
 
@@ -55,7 +55,7 @@ def stand_in_networks():
     torch.set_num_threads(1)
     put_in_place(_PATCH)
     _PATCH.setattr("lapdata.models.training._CHECKPOINT_SECONDS", 0)
-    _PATCH.setattr("lapdata.workflows.compare._MOST_TIMINGS", 1)
+    _PATCH.setattr("lapdata.workflows.scoring.compare._MOST_TIMINGS", 1)
     _PATCH.setattr(Predictor, "as_onnx", lambda _: b"stands in for a minute's conversion")
 
 
@@ -146,6 +146,6 @@ def unlinking():
 
 
 def paint_masks():
-    from lapdata.workflows.examples import approved_examples
+    from lapdata.workflows.learning.examples import approved_examples
 
     approved_examples(Workspace.open(), ["train"])

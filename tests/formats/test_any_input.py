@@ -29,7 +29,7 @@ from lapdata.formats.toml import read_toml
 from lapdata.geometry.bitmaps import shapes_from_mask
 from lapdata.geometry.rasterise import rasterise
 from lapdata.store.settings import Settings
-from lapdata.workflows.convert import convert
+from lapdata.workflows.intake.convert import convert
 from tests.coco_files import CATEGORIES, annotation, image
 from tests.formats.reading import read_source
 from tests.labelme_files import CLASSES, HEIGHT, SQUARE, WIDTH, encoded, noise, put, record

@@ -12,7 +12,7 @@ from lapdata.models.recipes import load_recipe
 from lapdata.store.protocols import read_protocol
 from lapdata.store.settings import Settings, read_settings
 from lapdata.system.assets import bundled
-from lapdata.workflows.qc_rules import read_thresholds
+from lapdata.workflows.quality.qc_rules import read_thresholds
 from tests.labelme_files import put
 
 ODD = ["true", "-1", "0.5", "1e300", "nan", "9" * 30, "1979-05-27", "[]", "[[1], 2]", "{}"]

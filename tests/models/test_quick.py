@@ -7,7 +7,7 @@ from lapdata.models.patch_head import GRID, LabelledPatches, fit_head
 from lapdata.models.predictor import Predictor
 from lapdata.models.quick_training import source_of
 from lapdata.store.cache import erase_cached
-from lapdata.workflows.examples import approved_examples
+from lapdata.workflows.learning.examples import approved_examples
 from tests.stand_in_encoder import stand_in_encoder  # noqa: F401
 from tests.workspaces import approved_workspace, drawn_still
 

@@ -4,7 +4,7 @@ from sklearn.metrics import cohen_kappa_score
 
 from lapdata.domain.shapes import Annotation
 from lapdata.geometry.rasterise import rasterise
-from lapdata.workflows.queues import open_tasks
+from lapdata.workflows.review.queues import open_tasks
 from tests.workspaces import answer, approved_workspace, drawn_still, square
 
 DRAWINGS = {"annotator1": square(left=10), "annotator2": square(left=14), "annotator3": square(2)}

@@ -4,7 +4,7 @@ import pytest
 
 from lapdata.domain.errors import InputError, UsageError
 from lapdata.domain.review import Decision
-from lapdata.workflows.queues import open_tasks
+from lapdata.workflows.review.queues import open_tasks
 from tests.workspaces import answer, square, task_of, team_workspace
 
 

@@ -11,8 +11,8 @@ from lapdata.domain.clicks import Click
 from lapdata.domain.errors import InputError, ReviewError
 from lapdata.integrations.label_studio.assist import answering
 from lapdata.store.tables import assignments, label_studio_tasks
-from lapdata.workflows import assist
-from lapdata.workflows.queues import open_tasks
+from lapdata.workflows.review.queues import open_tasks
+from lapdata.workflows.serving import assist
 from tests.workspaces import answer, square, write_dataset
 
 USER = 7

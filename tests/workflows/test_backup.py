@@ -9,8 +9,8 @@ import pytest
 
 from lapdata import Workspace
 from lapdata.domain.errors import LapdataError, UsageError
-from lapdata.workflows.examples import approved_examples
-from lapdata.workflows.runs import begin_run
+from lapdata.workflows.learning.examples import approved_examples
+from lapdata.workflows.learning.runs import begin_run
 from tests.kept import (
     annotate,
     approve,
@@ -132,7 +132,7 @@ def test_a_kill_at_any_step_leaves_the_earlier_backup_or_the_new(study, folder, 
         return take
 
     with monkeypatch.context() as patch:
-        patch.setattr("lapdata.workflows.backup.in_threads", map)
+        patch.setattr("lapdata.workflows.safekeeping.backup.in_threads", map)
         for name in ("replace", "unlink"):
             patch.setattr(Path, name, watched(getattr(Path, name)))
         study.backup(folder)

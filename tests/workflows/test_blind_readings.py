@@ -5,11 +5,11 @@ import pytest
 from lapdata.domain.errors import InputError, ReviewError
 from lapdata.domain.review import Decision, Protocol, Tier
 from lapdata.store.protocols import read_protocol
-from lapdata.workflows.answers import Answer, receive
-from lapdata.workflows.desk import open_desk
-from lapdata.workflows.proposals import Proposal, attach
-from lapdata.workflows.queues import open_tasks
-from lapdata.workflows.readings import Awaited
+from lapdata.workflows.review.answers import Answer, receive
+from lapdata.workflows.review.desk import open_desk
+from lapdata.workflows.review.proposals import Proposal, attach
+from lapdata.workflows.review.queues import open_tasks
+from lapdata.workflows.review.readings import Awaited
 from tests.protocols import use_protocol
 from tests.workspaces import (
     answer,

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from lapdata import Workspace
 from lapdata.domain.shapes import Annotation
 from lapdata.formats.masks import read_mask
-from lapdata.workflows import browse
-from lapdata.workflows.browse import Browsing
-from lapdata.workflows.browse_layout import field_suffixes
-from lapdata.workflows.browse_maps import Error
-from lapdata.workflows.runs import find_run
+from lapdata.workflows.learning.runs import find_run
+from lapdata.workflows.scoring import browse
+from lapdata.workflows.scoring.browse import Browsing
+from lapdata.workflows.scoring.browse_layout import field_suffixes
+from lapdata.workflows.scoring.browse_maps import Error
 from tests.browsing import ids_of, network_that_goes_by_colour, workspace_with_run
 from tests.models.drawn import one_thread  # noqa: F401
 from tests.workspaces import answer, square, task_of, team_workspace

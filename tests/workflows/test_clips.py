@@ -16,12 +16,12 @@ from lapdata.models.predictor import Predictor
 from lapdata.models.recipes import load_recipe
 from lapdata.models.samples import Samples, as_batch
 from lapdata.store.tables import frames
-from lapdata.workflows import predict_frames as shared
-from lapdata.workflows.browse_maps import RunMaps
-from lapdata.workflows.clips import admitted_clips, find_clips, usual_spacing
-from lapdata.workflows.examples import approved_examples
-from lapdata.workflows.runs import find_run
-from lapdata.workflows.select_pool import Looking, read_roster
+from lapdata.workflows.learning import predict_frames as shared
+from lapdata.workflows.learning.clips import admitted_clips, find_clips, usual_spacing
+from lapdata.workflows.learning.examples import approved_examples
+from lapdata.workflows.learning.runs import find_run
+from lapdata.workflows.learning.select_pool import Looking, read_roster
+from lapdata.workflows.scoring.browse_maps import RunMaps
 from tests.models.drawn import one_thread, tiny_card  # noqa: F401
 from tests.screened import ByColour, film, holds, picture_of, screened_workspace, with_screen
 from tests.workspaces import write_dataset
@@ -195,7 +195,7 @@ def test_each_command_looks_up_neighbours(trained, monkeypatch):
 
 
 def test_a_neighbour_that_the_screen_holds_is_not_trained_on(tmp_path, monkeypatch):
-    monkeypatch.setattr("lapdata.workflows.screening._load_screen", lambda *_: ByColour())
+    monkeypatch.setattr("lapdata.workflows.privacy.screening._load_screen", lambda *_: ByColour())
     workspace = screened_workspace(tmp_path)
     ids = film(workspace, "case", "........X")
     assert holds(workspace, ids) == "." * 9
@@ -217,7 +217,7 @@ def test_an_approved_frame_beside_a_held_neighbour_is_not_fitted(
     if command == "train":
         assert workspace.train("tiny").frames == 2
     else:
-        monkeypatch.setattr("lapdata.workflows.compare._MOST_TIMINGS", 1)
+        monkeypatch.setattr("lapdata.workflows.scoring.compare._MOST_TIMINGS", 1)
         (workspace.root / "models/still.toml").write_text('extends = "tiny"\nnetwork.scans = []')
         result = workspace.compare(["still", "tiny"], epochs=1)
         assert [model.cost.frames for model in result.models] == [2, 2]

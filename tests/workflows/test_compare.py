@@ -9,9 +9,9 @@ from sqlalchemy import update
 from lapdata import Workspace
 from lapdata.domain.errors import InputError, SplitError, UsageError, WeightsError
 from lapdata.store.tables import patients
-from lapdata.workflows import compare_entrants
-from lapdata.workflows.comparison_tables import as_markdown
-from lapdata.workflows.runs import find_run
+from lapdata.workflows.learning.runs import find_run
+from lapdata.workflows.scoring import compare_entrants
+from lapdata.workflows.scoring.comparison_tables import as_markdown
 from tests.models.drawn import add_tiny_recipe, one_thread  # noqa: F401
 from tests.workspaces import approved_workspace
 
@@ -37,7 +37,7 @@ def original(tmp_path_factory):
 @pytest.fixture
 def workspace(original, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(original, tmp_path, dirs_exist_ok=True))
-    monkeypatch.setattr("lapdata.workflows.compare._MOST_TIMINGS", 1)
+    monkeypatch.setattr("lapdata.workflows.scoring.compare._MOST_TIMINGS", 1)
     return Workspace.open(tmp_path)
 
 

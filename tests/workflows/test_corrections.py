@@ -10,7 +10,7 @@ import pytest
 
 from lapdata import Workspace
 from lapdata.video.writing import write_video
-from lapdata.workflows.splitting import fix_split
+from lapdata.workflows.splits.splitting import fix_split
 from tests.workspaces import approved_workspace, drawn_still, write_dataset
 
 BLACK = np.zeros((64, 96, 3), np.uint8)

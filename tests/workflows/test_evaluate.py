@@ -11,9 +11,9 @@ from lapdata import Workspace
 from lapdata.domain.errors import SplitError, UsageError
 from lapdata.domain.review import Channel
 from lapdata.store.tables import frames, patients, proposals, revisions
-from lapdata.workflows.browse_relabel import MODEL_INFLUENCE
-from lapdata.workflows.desk import Origin, open_desk
-from lapdata.workflows.examples import approved_examples
+from lapdata.workflows.learning.examples import approved_examples
+from lapdata.workflows.review.desk import Origin, open_desk
+from lapdata.workflows.scoring.browse_relabel import MODEL_INFLUENCE
 from tests.workspaces import square, write_dataset
 
 RECIPE = """

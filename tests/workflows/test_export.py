@@ -8,9 +8,9 @@ from pycocotools.coco import COCO
 
 from lapdata import LapdataError, Workspace
 from lapdata.domain.errors import SplitError, UsageError
-from lapdata.workflows import export_lists
-from lapdata.workflows.examples import approved_examples
-from lapdata.workflows.export_layout import FORMATS
+from lapdata.workflows.learning.examples import approved_examples
+from lapdata.workflows.publishing import export_lists
+from lapdata.workflows.publishing.export_layout import FORMATS
 from tests.exported import contents, manifest, pixels
 from tests.workspaces import approved_workspace, drawn_still, write_dataset
 

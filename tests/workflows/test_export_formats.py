@@ -16,7 +16,7 @@ from lapdata.domain.errors import InputError, UsageError
 from lapdata.domain.shapes import Annotation, Shape
 from lapdata.formats.labelme import read_labelme
 from lapdata.geometry.rasterise import rasterise
-from lapdata.workflows.export_layout import FORMATS
+from lapdata.workflows.publishing.export_layout import FORMATS
 from tests.environments import packages_beside
 from tests.exported import manifest, pixels, redraw
 from tests.labelme_gui import save_in_labelme

@@ -6,7 +6,7 @@ from PIL import Image
 
 from lapdata import Workspace, convert
 from lapdata.domain.presets import PUBLISHED_SPLITS, preset_classes
-from lapdata.workflows.examples import approved_frames, examples_of
+from lapdata.workflows.learning.examples import approved_frames, examples_of
 from tests.coco_files import annotation, image, write_coco
 from tests.labelme_files import encoded, put
 from tests.models.drawn import add_tiny_recipe

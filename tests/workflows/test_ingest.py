@@ -8,7 +8,7 @@ import pytest
 
 from lapdata import LapdataError, Workspace
 from lapdata.video.writing import write_video
-from lapdata.workflows.splitting import fix_split
+from lapdata.workflows.splits.splitting import fix_split
 from tests.workspaces import drawn_still
 
 

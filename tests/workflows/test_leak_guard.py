@@ -9,7 +9,7 @@ import pytest
 from lapdata import Workspace
 from lapdata.video.drawn import DrawnOperation
 from lapdata.video.writing import write_video
-from lapdata.workflows.splitting import fix_split
+from lapdata.workflows.splits.splitting import fix_split
 from tests.kept import sql
 from tests.workspaces import approved_workspace, drawn_still, give_still
 
@@ -78,7 +78,7 @@ def test_a_copy_is_compared_again_when_it_changes_hands(with_copy):
 
 
 def test_a_copy_is_found_when_patients_take_many_transactions(tmp_path, monkeypatch):
-    monkeypatch.setattr("lapdata.workflows.leak_guard._FRAMES_A_TRANSACTION", 3)
+    monkeypatch.setattr("lapdata.workflows.splits.leak_guard._FRAMES_A_TRANSACTION", 3)
     workspace = approved_workspace(tmp_path)
     give_still(workspace, "copy.png", "e", as_jpeg("a_1.png"))
     assert linked(workspace) == {"a+e"}

@@ -12,9 +12,9 @@ from sqlalchemy import true
 
 from lapdata import Workspace
 from lapdata.domain.errors import SplitError
-from lapdata.workflows.examples import approved_examples
-from lapdata.workflows.runs import begin_run, used_patients
-from lapdata.workflows.splitting import fix_split, keep_in_training
+from lapdata.workflows.learning.examples import approved_examples
+from lapdata.workflows.learning.runs import begin_run, used_patients
+from lapdata.workflows.splits.splitting import fix_split, keep_in_training
 from tests.workspaces import approved_workspace, drawn_still, write_dataset
 
 SIDES = {"a": "train", "b": "train", "c": "val", "d": "test"}

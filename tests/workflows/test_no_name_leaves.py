@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 
-from lapdata.workflows.export_layout import FORMATS
+from lapdata.workflows.publishing.export_layout import FORMATS
 from tests.models.drawn import add_tiny_recipe
 from tests.planted import CENTRE, NAME, frames_of, planted_workspace
 from tests.searching import sightings, words_in

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from lapdata.domain.errors import InputError
-from lapdata.workflows.placing import Placer
+from lapdata.workflows.intake.placing import Placer
 
 ROOT = Path("/study")
 

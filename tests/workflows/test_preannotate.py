@@ -7,8 +7,8 @@ from PIL import Image
 
 from lapdata.domain.errors import UsageError
 from lapdata.geometry.rasterise import rasterise
-from lapdata.workflows.proposals import Proposal, attach
-from lapdata.workflows.queues import open_tasks
+from lapdata.workflows.review.proposals import Proposal, attach
+from lapdata.workflows.review.queues import open_tasks
 from tests.models.drawn import add_tiny_recipe, one_thread  # noqa: F401
 from tests.workspaces import TEAM, approved_workspace, square, write_dataset
 

@@ -14,7 +14,7 @@ from lapdata.geometry.bitmaps import shapes_from_mask
 from lapdata.geometry.rasterise import rasterise
 from lapdata.models.encoder import FeatureCache
 from lapdata.video.writing import write_video
-from lapdata.workflows.proposals import latest_proposals
+from lapdata.workflows.review.proposals import latest_proposals
 from tests.models.drifting import colour_patches, dice, drifting
 from tests.workspaces import TEAM, answer, task_of
 

@@ -18,12 +18,12 @@ from lapdata.models.encoder import CHANNELS
 from lapdata.models.patch_head import GRID, LabelledPatches, fit_head
 from lapdata.models.witnesses import Witness, second_opinion
 from lapdata.store import tables
-from lapdata.workflows import qc_model, qc_rules
-from lapdata.workflows.answers import Answer, receive
-from lapdata.workflows.desk import open_desk
-from lapdata.workflows.proposals import Proposal, attach
-from lapdata.workflows.qc_check import summarise_findings
-from lapdata.workflows.queues import open_tasks
+from lapdata.workflows.quality import qc_model, qc_rules
+from lapdata.workflows.quality.qc_check import summarise_findings
+from lapdata.workflows.review.answers import Answer, receive
+from lapdata.workflows.review.desk import open_desk
+from lapdata.workflows.review.proposals import Proposal, attach
+from lapdata.workflows.review.queues import open_tasks
 from tests.browsing import ids_of
 from tests.stand_in_encoder import stand_in_encoder  # noqa: F401
 from tests.workspaces import (

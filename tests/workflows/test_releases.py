@@ -13,16 +13,16 @@ from sqlalchemy import select, update
 from lapdata import LapdataError, Workspace
 from lapdata.domain.errors import UsageError
 from lapdata.store.tables import patients, releases
-from lapdata.workflows import export_copies, export_files, export_frames
-from lapdata.workflows.export_layout import FORMATS
-from lapdata.workflows.links import link_patients
+from lapdata.workflows.publishing import export_copies, export_files, export_frames
+from lapdata.workflows.publishing.export_layout import FORMATS
+from lapdata.workflows.splits.links import link_patients
 from tests.exported import contents, manifest, redraw
 from tests.workspaces import approved_workspace, square, write_dataset
 
 KILL_EACH = """
 import itertools, os, signal, sys
 from pathlib import Path
-import lapdata.workflows.export
+import lapdata.workflows.publishing.export
 from lapdata import Workspace
 
 def kill_before_the_step(event, arguments):

@@ -13,11 +13,11 @@ from lapdata.domain.errors import UsageError
 from lapdata.domain.review import Channel
 from lapdata.formats.images import read_picture
 from lapdata.store.tables import frames, patients, proposals
-from lapdata.workflows.desk import Origin, open_desk
-from lapdata.workflows.evaluation_record import record_files
-from lapdata.workflows.proposals import Proposal, attach
-from lapdata.workflows.queues import open_tasks
-from lapdata.workflows.report_frames import Count
+from lapdata.workflows.publishing.report_frames import Count
+from lapdata.workflows.review.desk import Origin, open_desk
+from lapdata.workflows.review.proposals import Proposal, attach
+from lapdata.workflows.review.queues import open_tasks
+from lapdata.workflows.scoring.evaluation_record import record_files
 from tests.browser import browser  # noqa: F401
 from tests.reported import CLASS, PRIVATE, PROCEDURE, TAG, shifted_masks, study
 from tests.searching import words_in

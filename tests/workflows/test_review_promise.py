@@ -13,8 +13,8 @@ from lapdata.domain.errors import ReviewError
 from lapdata.domain.review import ON_APPROVED, Decision, Purpose, Tier
 from lapdata.domain.shapes import Annotation
 from lapdata.store.tables import answers, assignments, readings, revisions
-from lapdata.workflows.answers import Outcome
-from lapdata.workflows.queues import open_tasks
+from lapdata.workflows.review.answers import Outcome
+from lapdata.workflows.review.queues import open_tasks
 from tests.protocols import use_protocol
 from tests.workspaces import TEAM, answer, square, team_workspace
 

@@ -9,9 +9,9 @@ import pytest
 
 from benchmarks.drawn_study import Study, build
 from lapdata.domain.review import Decision, Tier
-from lapdata.workflows.queues import open_tasks
-from lapdata.workflows.select_pool import read_roster
-from lapdata.workflows.sync_pass import _hand_on
+from lapdata.workflows.learning.select_pool import read_roster
+from lapdata.workflows.review.queues import open_tasks
+from lapdata.workflows.serving.sync_pass import _hand_on
 from tests.workspaces import answer, square
 
 SMALL = Study(frames=240, patients=3, annotated=60)

@@ -9,9 +9,9 @@ from lapdata.domain.errors import UsageError, WeightsError
 from lapdata.domain.privacy import MARGIN_S
 from lapdata.store.gate import PASSES_GATE
 from lapdata.store.tables import frames
-from lapdata.workflows.queues import open_tasks
-from lapdata.workflows.screening import admit
-from lapdata.workflows.video_privacy import video_privacy
+from lapdata.workflows.privacy.screening import admit
+from lapdata.workflows.privacy.video_privacy import video_privacy
+from lapdata.workflows.review.queues import open_tasks
 from tests.screened import film, holds, screened_workspace, with_screen
 from tests.workspaces import approved_workspace, write_dataset
 

@@ -6,8 +6,8 @@ import pytest
 
 from lapdata import Workspace
 from lapdata.domain.errors import LapdataError
-from lapdata.workflows import simulate_replay
-from lapdata.workflows.examples import approved_examples
+from lapdata.workflows.learning import simulate_replay
+from lapdata.workflows.learning.examples import approved_examples
 from tests.stand_in_encoder import stand_in_encoder  # noqa: F401
 from tests.workspaces import approved_workspace
 

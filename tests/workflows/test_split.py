@@ -12,9 +12,9 @@ from lapdata import Workspace
 from lapdata.domain.errors import SplitError, UsageError
 from lapdata.splits.plan import parse_ratios
 from lapdata.store.tables import frames
-from lapdata.workflows.examples import approved_examples
-from lapdata.workflows.runs import begin_run
-from lapdata.workflows.splitting import fix_split
+from lapdata.workflows.learning.examples import approved_examples
+from lapdata.workflows.learning.runs import begin_run
+from lapdata.workflows.splits.splitting import fix_split
 from tests.workspaces import approved_workspace, write_dataset
 
 
@@ -180,7 +180,7 @@ def test_a_settled_split_is_not_worked_out_again_until_something_is_new(
 ):
     fix_split(workspace)
     with monkeypatch.context() as patch:
-        patch.delattr("lapdata.workflows.splitting.give_sides")
+        patch.delattr("lapdata.workflows.splits.splitting.give_sides")
         fix_split(workspace)
     take(workspace, tmp_path / "more", {"late": "North,"})
     workspace.report()  # It compares the new frames, and gives no side.

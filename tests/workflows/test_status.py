@@ -2,7 +2,7 @@ import pytest
 
 from lapdata import Workspace
 from lapdata.domain.review import Decision, Tier
-from lapdata.workflows.queues import open_tasks
+from lapdata.workflows.review.queues import open_tasks
 from tests.models.drawn import add_tiny_recipe
 from tests.workspaces import answer, approved_workspace, square, team_workspace, write_dataset
 

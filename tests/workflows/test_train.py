@@ -8,7 +8,7 @@ import pytest
 
 from lapdata.domain.errors import InputError, LapdataError, UsageError
 from lapdata.models import run_files, training
-from lapdata.workflows import runs
+from lapdata.workflows.learning import runs
 from tests.models.drawn import add_tiny_recipe, one_thread  # noqa: F401
 from tests.workspaces import approved_workspace, team_workspace, write_dataset
 

@@ -13,9 +13,9 @@ from lapdata import Workspace
 from lapdata.domain.errors import SplitError, UsageError
 from lapdata.video.drawn import DrawnOperation
 from lapdata.video.writing import write_video
-from lapdata.workflows.examples import approved_examples
-from lapdata.workflows.runs import begin_run, used_patients
-from lapdata.workflows.splitting import fix_split
+from lapdata.workflows.learning.examples import approved_examples
+from lapdata.workflows.learning.runs import begin_run, used_patients
+from lapdata.workflows.splits.splitting import fix_split
 from tests.workspaces import approved_workspace, drawn_still, give_still
 
 SIDES = {"a": "train", "b": "train", "c": "val", "d": "test"}

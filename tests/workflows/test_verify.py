@@ -13,7 +13,7 @@ from lapdata.domain.review import Decision
 from lapdata.formats.masks import encode_mask
 from lapdata.store.intake_lock import intake_lock
 from lapdata.store.soundness import damage_of
-from lapdata.workflows.screening import admit
+from lapdata.workflows.privacy.screening import admit
 from tests.kept import (
     annotate,
     approve,
@@ -352,5 +352,5 @@ def test_batches_in_other_processes_find_the_same(study, monkeypatch):
     for file in (*study.root.glob("masks/*/*"), *study.root.glob("frames/stills/*/*")):
         file.write_bytes(b"")
     in_one = study.verify()
-    monkeypatch.setattr("lapdata.workflows.verify._BATCH", 2)
+    monkeypatch.setattr("lapdata.workflows.safekeeping.verify._BATCH", 2)
     assert (study.verify(), len(in_one.faults)) == (in_one, 1 + 4 + 8)

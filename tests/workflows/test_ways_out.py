@@ -9,12 +9,12 @@ from lapdata.domain.errors import UsageError
 from lapdata.domain.privacy import Region, black_out
 from lapdata.domain.progress import no_progress
 from lapdata.formats.images import read_picture
-from lapdata.workflows.browse_frames import shown_frames
-from lapdata.workflows.desk import Origin, open_desk
-from lapdata.workflows.examples import approved_examples
-from lapdata.workflows.queues import open_tasks
-from lapdata.workflows.screening import admit
-from lapdata.workflows.video_privacy import video_privacy
+from lapdata.workflows.learning.examples import approved_examples
+from lapdata.workflows.privacy.screening import admit
+from lapdata.workflows.privacy.video_privacy import video_privacy
+from lapdata.workflows.review.desk import Origin, open_desk
+from lapdata.workflows.review.queues import open_tasks
+from lapdata.workflows.scoring.browse_frames import shown_frames
 from tests.screened import corner, film, screened_workspace
 from tests.workspaces import approved_workspace, square
 
@@ -115,8 +115,10 @@ def test_select_replaces_picks_that_are_held(workspace, ids):
 
 
 def test_propagation_stops_at_the_margin(workspace, ids, monkeypatch):
-    monkeypatch.setattr("lapdata.workflows.propagate.fix_split", lambda store: None)
-    monkeypatch.setattr("lapdata.workflows.propagate.Carrier.shapes", lambda *_: square().shapes)
+    monkeypatch.setattr("lapdata.workflows.learning.propagate.fix_split", lambda store: None)
+    monkeypatch.setattr(
+        "lapdata.workflows.learning.propagate.Carrier.shapes", lambda *_: square().shapes
+    )
     approve(workspace, [ids[4]])
     assert {one.frame for one in workspace.propagate().carried} == {ids[3], ids[5]}
 

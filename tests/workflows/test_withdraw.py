@@ -22,8 +22,8 @@ from lapdata.domain.errors import LapdataError, UsageError
 from lapdata.store import tables
 from lapdata.store.erasure import compact, rows_of
 from lapdata.store.intake_lock import intake_lock
-from lapdata.workflows.links import link_patients, linked_groups
-from lapdata.workflows.patients import find_patient
+from lapdata.workflows.intake.patients import find_patient
+from lapdata.workflows.splits.links import link_patients, linked_groups
 from tests.labelme_files import put
 from tests.planted import (
     CENTRE,
@@ -317,7 +317,7 @@ def assert_a_rerun_finishes(workspace, before, traces):
 def test_a_kill_while_the_database_is_written_anew_loses_no_list_of_copies(small, monkeypatch):
     previewed = small.withdraw(NAME).holdings
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr("lapdata.workflows.withdraw.compact", Mock(side_effect=Killed))
+        patch.setattr("lapdata.workflows.privacy.withdraw.compact", Mock(side_effect=Killed))
         small.withdraw(NAME, erase=True)
     assert small.withdraw(NAME, erase=True).holdings == previewed
 
@@ -343,7 +343,7 @@ def test_a_failure_at_any_step_is_put_right_by_a_rerun(small, tmp_path, monkeypa
         (Connection, "exec_driver_sql"),
     ):
         monkeypatch.setattr(owner, name, failing(getattr(owner, name)))
-    monkeypatch.setattr("lapdata.workflows.withdraw.compact", failing(compact))
+    monkeypatch.setattr("lapdata.workflows.privacy.withdraw.compact", failing(compact))
     gone = []
     for nth in count(1):
         workspace = copy_of(small, tmp_path / str(nth))
@@ -360,7 +360,8 @@ def test_a_failure_at_any_step_is_put_right_by_a_rerun(small, tmp_path, monkeypa
 KILLED_AT = """
 import os, signal, sys
 from lapdata import Workspace
-from lapdata.workflows import withdraw_files, withdraw_rows
+from lapdata.workflows.privacy import withdraw_files
+from lapdata.workflows.privacy import withdraw_rows
 moments = {"rows": (withdraw_rows, "erase_rows"), "files": (withdraw_files, "_delete")}
 module, name = moments[sys.argv[1]]
 step = getattr(module, name)

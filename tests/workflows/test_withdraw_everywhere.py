@@ -9,8 +9,8 @@ from sqlalchemy import insert, select
 from lapdata import Workspace
 from lapdata.store import tables
 from lapdata.store.erasure import rows_of
-from lapdata.workflows.links import link_patients
-from lapdata.workflows.patients import find_patient
+from lapdata.workflows.intake.patients import find_patient
+from lapdata.workflows.splits.links import link_patients
 from tests.planted import NAME, PATIENT, frames_of, planted_workspace, traces_of
 from tests.screened import with_screen
 from tests.searching import sightings

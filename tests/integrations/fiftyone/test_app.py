@@ -18,7 +18,7 @@ import pytest
 
 from lapdata import LapdataError, Workspace
 from lapdata.integrations.fiftyone.app import App, find_mongod
-from lapdata.workflows.browse_relabel import MODEL_INFLUENCE
+from lapdata.workflows.scoring.browse_relabel import MODEL_INFLUENCE
 from tests.browser import browser  # noqa: F401
 from tests.browsing import (
     ids_of,

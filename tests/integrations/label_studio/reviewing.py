@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from lapdata.integrations.label_studio.projects import Project, list_projects
-from lapdata.workflows.review_server import home
-from lapdata.workflows.sync_records import Projects
+from lapdata.workflows.serving.review_server import home
+from lapdata.workflows.serving.sync_records import Projects
 from tests.integrations.label_studio.servers import logged_in
 from tests.workspaces import TEAM, team_workspace
 

@@ -17,8 +17,8 @@ from lapdata.geometry.rasterise import rasterise
 from lapdata.integrations.label_studio.connection import LabelStudioError
 from lapdata.integrations.label_studio.network import Network
 from lapdata.integrations.label_studio.server import attach
-from lapdata.workflows.queues import open_tasks
-from lapdata.workflows.serve import Ready
+from lapdata.workflows.review.queues import open_tasks
+from lapdata.workflows.serving.serve import Ready
 from tests.browser import logged_in_page
 from tests.integrations.label_studio.reviewing import DRAWN, Review
 from tests.integrations.label_studio.servers import wait_until

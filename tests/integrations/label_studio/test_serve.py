@@ -12,8 +12,8 @@ from lapdata import Workspace
 from lapdata.domain.review import State
 from lapdata.integrations.label_studio.server import attach
 from lapdata.video.writing import write_video
-from lapdata.workflows.review_server import home, visit
-from lapdata.workflows.sync_pass import sync_pass
+from lapdata.workflows.serving.review_server import home, visit
+from lapdata.workflows.serving.sync_pass import sync_pass
 from tests.integrations.label_studio.reviewing import APPROVE, DRAWN, Review
 from tests.integrations.label_studio.servers import free_port, is_listening, logged_in, wait_until
 from tests.models.drawn import add_tiny_recipe

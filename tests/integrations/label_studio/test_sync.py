@@ -9,8 +9,8 @@ from sqlalchemy import select, update
 from lapdata.domain.review import State
 from lapdata.integrations.label_studio.projects import list_projects
 from lapdata.store.tables import answers, label_studio_tasks, patients, proposals, revisions
-from lapdata.workflows import sync_pass
-from lapdata.workflows.proposals import Proposal, attach
+from lapdata.workflows.review.proposals import Proposal, attach
+from lapdata.workflows.serving import sync_pass
 from tests.integrations.label_studio.reviewing import APPROVE, DRAWN, offered, polygon, tick, typed
 from tests.workspaces import square, task_of
 

@@ -15,9 +15,9 @@ import pytest
 from lapdata.domain.review import State
 from lapdata.integrations.label_studio.connection import LabelStudioError, _Client
 from lapdata.integrations.label_studio.projects import Project, list_projects
-from lapdata.workflows import sync_pass
-from lapdata.workflows.queues import open_tasks
-from lapdata.workflows.review_server import ReviewServer, home
+from lapdata.workflows.review.queues import open_tasks
+from lapdata.workflows.serving import sync_pass
+from lapdata.workflows.serving.review_server import ReviewServer, home
 from tests.faults.syscalls import SUPPORTED, supervise
 from tests.integrations.label_studio.reviewing import APPROVE, DRAWN, Review, offered
 from tests.kept import sql

@@ -5,7 +5,7 @@ from sqlalchemy import update
 
 from lapdata.domain.review import State
 from lapdata.store.tables import patients
-from lapdata.workflows.proposals import Proposal, attach
+from lapdata.workflows.review.proposals import Proposal, attach
 from tests.integrations.label_studio.reviewing import APPROVE, offered, polygon, tick, typed
 from tests.integrations.label_studio.test_review_in_browser import Surgeon
 from tests.protocols import use_protocol

@@ -10,7 +10,7 @@ import pytest
 
 from lapdata import Workspace
 from lapdata.integrations.label_studio.install import DATABASE
-from lapdata.workflows.review_server import home
+from lapdata.workflows.serving.review_server import home
 from tests.integrations.label_studio.reviewing import DRAWN, Review, offered
 from tests.integrations.label_studio.servers import free_port
 from tests.labelme_files import put

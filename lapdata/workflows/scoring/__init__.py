@@ -1,0 +1,9 @@
+"""Scores of runs and of other tools' masks, and browsing their errors."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from lapdata.workflows import on_first_use
+
+if not TYPE_CHECKING:
+    __getattr__ = partial(on_first_use, __name__)
