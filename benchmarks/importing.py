@@ -1,7 +1,6 @@
 """Reading COCO beside the usual pycocotools script, on real frames and their real masks."""
 
 import json
-import resource
 import shutil
 import sys
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from benchmarks.timing import Ratio, wall_seconds
+from benchmarks.timing import LAPDATA, Ratio, wall_seconds
 from lapdata import Workspace
 
 FRAMES = 400
@@ -40,24 +39,18 @@ def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
     """`import` also decodes, checks and stores each picture, which the script never opens."""
     source, classes = scratch / "coco", data / "endoscapes" / "classes.txt"
     file = write_coco(source, data / "endoscapes", classes.read_text().split())
-    ours, theirs, lapdata = scratch / "ours", scratch / "theirs", (sys.executable, "-m", "lapdata")
-    peer_s = cpu_seconds(sys.executable, "-W", "ignore", "-c", ANN_TO_MASK_LOOP, file, theirs)
-    convert_s = cpu_seconds(*lapdata, "convert", source, ours, "--classes", classes)
+    ours, theirs = scratch / "ours", scratch / "theirs"
+    peer_s = wall_seconds(sys.executable, "-W", "ignore", "-c", ANN_TO_MASK_LOOP, file, theirs)
+    convert_s = wall_seconds(*LAPDATA, "convert", source, ours, "--classes", classes)
     for mask in theirs.iterdir():
         if not np.array_equal(cv2.imread(str(mask), 0), cv2.imread(str(ours / mask.name), 0)):
             raise AssertionError(f"{mask.name} differs from pycocotools'")
-    yield Ratio(f"convert {FRAMES} 1080p COCO frames, CPU time", PEER, peer_s, convert_s)
+    yield Ratio(f"convert {FRAMES} 1080p COCO frames", PEER, peer_s, convert_s)
     workspace = Workspace.init(scratch / "workspace", classes=classes).root
     where = ("--patient-pattern", r"^\d+", "--workspace", workspace)
-    import_s = cpu_seconds(*lapdata, "import", source, "--approved", *where)
-    yield Ratio(f"import {FRAMES} 1080p COCO frames and pictures, CPU time", PEER, peer_s, import_s)
+    import_s = wall_seconds(*LAPDATA, "import", source, "--approved", *where)
+    yield Ratio(f"import {FRAMES} 1080p COCO frames and pictures", PEER, peer_s, import_s)
     shutil.rmtree(workspace)
-
-
-def cpu_seconds(*command: object) -> float:
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    wall_seconds(*command)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
 
 def write_coco(folder: Path, endoscapes: Path, names: list[str]) -> Path:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.timing import LAPDATA, Ratio, wall_seconds
+from benchmarks.timing import LAPDATA, Cost, Ratio, command_cost
 
 LOOPS = 60
 """Of the 10 s clip."""
@@ -26,13 +26,6 @@ FFMPEG_LOOP = """
 for video; do ffmpeg -nostdin -v error -i "$video" -vf fps=1 -q:v 2 "${video##*/}-%d.jpg"; done
 """
 
-# Linux reports the largest of the processes that have ended, in kilobytes.
-WITH_PEAK_MEMORY = """
-import pathlib, resource, subprocess, sys
-subprocess.run(sys.argv[2:], check=True)
-pathlib.Path(sys.argv[1]).write_text(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
-"""
-
 
 def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
     clip = (data / "videos" / "autolaparo.mp4").resolve()
@@ -47,36 +40,36 @@ def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
 
 
 def compare(scratch: Path, clip: Path, name: str, targets: dict[str, float]) -> Iterator[Ratio]:
-    video, memory = scratch / "looped.mp4", scratch / "memory"
+    video = scratch / "looped.mp4"
     ffmpeg("-stream_loop", LOOPS - 1, "-i", clip, "-c", "copy", video)
     frames = 10 * LOOPS
     peers = peer_seconds(scratch, frames, video)
     for option, target in targets.items():
-        ingest = (*LAPDATA, "ingest", video, *option.split())
-        seconds = timed(scratch, frames, sys.executable, "-c", WITH_PEAK_MEMORY, memory, *ingest)
+        cost = timed(scratch, frames, *LAPDATA, "ingest", video, *option.split())
         job = f"ingest {option}".strip() + f", {name}, {LOOPS / 6:g} min"
-        job += f" (peak {int(memory.read_text()) // 1024} MB)"
+        job += f" (peak {cost.peak_mb:.0f} MB)"
         for peer, peer_s in peers.items():
-            yield Ratio(job, peer, peer_s, seconds, target)
+            yield Ratio(job, peer, peer_s, cost.wall_s, target)
 
 
 def peer_seconds(scratch: Path, frames: int, *videos: Path) -> dict[str, float]:
-    return {
-        "ffmpeg -vf fps=1": timed(scratch, frames, "sh", "-ec", FFMPEG_LOOP, "sh", *videos),
-        "OpenCV grab loop": timed(scratch, frames, sys.executable, "-c", OPENCV_LOOP, *videos),
+    peers = {
+        "ffmpeg -vf fps=1": ("sh", "-ec", FFMPEG_LOOP, "sh"),
+        "OpenCV grab loop": (sys.executable, "-c", OPENCV_LOOP),
     }
+    return {name: timed(scratch, frames, *peer, *videos).wall_s for name, peer in peers.items()}
 
 
-def timed(scratch: Path, frames: int, *command) -> float:
+def timed(scratch: Path, frames: int, *command) -> Cost:
     """In an empty folder, which must then hold that many JPEGs."""
     folder = scratch / "run"
     folder.mkdir()
-    seconds = wall_seconds(*command, cwd=folder)
+    cost = command_cost(*command, cwd=folder)
     written = len(list(folder.rglob("*.jpg")))
     if abs(written - frames) > 2:
         raise RuntimeError(f"{command[0]} wrote {written} frames, not {frames}")
     shutil.rmtree(folder)
-    return seconds
+    return cost
 
 
 def ffmpeg(*arguments) -> None:

@@ -3,19 +3,18 @@
 import argparse
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from safetensors.numpy import save
 from sqlalchemy import select
 
 from benchmarks.drawn_study import Study, build
+from benchmarks.timing import LAPDATA, Cost, command_cost
 from lapdata import Workspace
 from lapdata.domain.findings import Doubt, Rule
 from lapdata.domain.progress import no_progress
@@ -40,17 +39,8 @@ MOST_GROWTH, MOST_MB, MOST_STATUS = 12, 2000, 2
 _FEATURES, _READERS = 1000, 16
 
 
-class Cost(NamedTuple):
-    wall_s: float
-    cpu_s: float
-    peak_mb: float
-
-
 def cost_of(workspace: Workspace, command: str) -> Cost:
-    meter = (sys.executable, "-m", "benchmarks.meter", sys.executable, "-m", "lapdata")
-    line = (*meter, *command.split(), "--workspace", workspace.root)
-    measured = subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout
-    return Cost(*map(float, measured.split()))
+    return command_cost(*LAPDATA, *command.split(), "--workspace", workspace.root)
 
 
 def status_cost(workspace: Workspace) -> Cost:

@@ -2,8 +2,9 @@
 
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 LAPDATA = (sys.executable, "-m", "lapdata")
 
@@ -22,7 +23,17 @@ class Ratio:
         return f"| {self.job} | {self.peer} | {times} | {target} |"
 
 
+class Cost(NamedTuple):
+    wall_s: float
+    cpu_s: float
+    peak_mb: float
+
+
+def command_cost(*command, cwd=None) -> Cost:
+    line = (sys.executable, "-P", Path(__file__).with_name("meter.py"), *map(str, command))
+    measured = subprocess.run(line, cwd=cwd, check=True, stdout=subprocess.PIPE).stdout
+    return Cost(*map(float, measured.split()))
+
+
 def wall_seconds(*command, cwd=None) -> float:
-    started = time.perf_counter()
-    subprocess.run([str(part) for part in command], cwd=cwd, check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - started
+    return command_cost(*command, cwd=cwd).wall_s

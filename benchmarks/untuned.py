@@ -54,7 +54,7 @@ def _ingest(scratch: Path, job: str, frames: int, folder: Path) -> Iterator[Rati
     peer = min(peers, key=peers.get)
     ways = _both_ways(("ingest", folder), "Workspace.init().ingest({})", folder)
     for way, command in ways.items():
-        seconds = ingest.timed(scratch, frames, *command)
+        seconds = ingest.timed(scratch, frames, *command).wall_s
         yield Ratio(f"ingest {job}, {way}", f"{peer}, the faster", peers[peer], seconds, GOAL)
 
 
