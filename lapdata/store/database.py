@@ -31,12 +31,19 @@ GUARDS = {
 
 WAIT_FOR_LOCK_S = 120
 
+_OLDEST_SQLITE = (3, 35)  # The first with RETURNING.
+
 # It would print a traceback when Ctrl-C comes just as a connection closes.
 logging.getLogger("sqlalchemy.pool").addHandler(logging.NullHandler())
 
 
 def open_engine(path: Path | str, *, foreign_keys: bool = True, screen: bool = True) -> Engine:
     """`screen` is the workspace's setting, which the privacy gate asks for in SQL."""
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise LapdataError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and a workspace needs "
+            f"{'.'.join(map(str, _OLDEST_SQLITE))} or newer; use a Python from conda or uv"
+        )
 
     def connect() -> sqlite3.Connection:
         # Left to itself the driver commits before CREATE TABLE, so `transaction` begins by hand.

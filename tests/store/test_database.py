@@ -19,6 +19,13 @@ def test_the_migration_builds_the_schema(tmp_path):
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 
+def test_an_sqlite_that_is_too_old_is_named(tmp_path, monkeypatch):
+    with monkeypatch.context() as old, pytest.raises(LapdataError, match=r"needs 3\.35 or newer"):
+        old.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+        Workspace.init(tmp_path)
+    assert not Workspace.init(tmp_path).verify().faults
+
+
 def test_a_failed_migration_leaves_nothing(tmp_path):
     with pytest.raises(RuntimeError), migrating(tmp_path / "new.db"):
         raise RuntimeError
