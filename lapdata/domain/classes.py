@@ -12,6 +12,11 @@ BACKGROUND = 0
 IGNORE = 255
 IGNORE_NAME = "ignore"
 
+# Hue alone cannot keep more than five or so apart.
+_FIRST_COLOURS = (
+    *("#000000", "#26ff49", "#8826ff", "#ffc726", "#26f7ff", "#ff26b8", "#2f8cff"),
+    *("#ff6a1f", "#0b7a54", "#ffc2e0", "#f4ffa8", "#1b2f8a", "#7d5a12"),
+)
 _GOLDEN_TURN = 0.381966
 _LONGEST_SHOWN = 200
 
@@ -22,9 +27,9 @@ def label_key(label: str) -> str:
 
 
 def default_colour(class_id: int) -> str:
-    """A bright colour far from its neighbours'. The first ones stand out on red tissue."""
-    if class_id == BACKGROUND:
-        return "#000000"
+    """Twelve distinct colours, then bright hues. The first ones stand out on red tissue."""
+    if class_id < len(_FIRST_COLOURS):
+        return _FIRST_COLOURS[class_id]
     hue = (0.36 + (class_id - 1) * _GOLDEN_TURN) % 1
     return "#" + bytes(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.85, 1)).hex()
 
