@@ -8,7 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import (
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
@@ -26,6 +31,9 @@ def pretrained_file(repository: str, weights: Path | None) -> Path:
             raise WeightsError(f"{damage}; {how_to_fetch(repository)}")
         return file
     try:
+        if not isinstance(try_to_load_from_cache(repository, WEIGHTS_FILE), str):
+            # With no network this fails at once. The download has no option not to retry.
+            get_hf_file_metadata(hf_hub_url(repository, WEIGHTS_FILE))
         return Path(hf_hub_download(repository, WEIGHTS_FILE))
     except Exception as error:  # The hub passes on its HTTP client's errors, which share no base.
         raise WeightsError(

@@ -34,7 +34,8 @@ class Hub(BaseHTTPRequestHandler):
         self.end_headers()
 
     def do_GET(self):
-        start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-")) * self.server.ranges
+        asked = self.headers.get("Range", "0")
+        start = int(asked.removeprefix("bytes=").rstrip("-")) * self.server.ranges
         self.server.starts.append(start)
         self.send_response(206 if self.server.ranges else 200)
         self.send_header("Content-Length", str(len(CONTENT) - start))
@@ -86,6 +87,19 @@ def test_damage_on_the_way_or_in_the_copy_is_found_and_mended(hub, tmp_path):
         pretrained_file("lab/net", tmp_path / "weights")
     assert lapdata.fetch(tmp_path, only="lab/net").parts[0].state == "fetched"
     assert pretrained_file("lab/net", tmp_path / "weights").read_bytes() == CONTENT
+
+
+def test_with_no_network_the_cache_serves_and_nothing_is_retried(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    assert pretrained_file("lab/net", None).read_bytes() == CONTENT
+    hub.shutdown()
+    hub.server_close()
+    waits = []
+    monkeypatch.setattr("time.sleep", waits.append)
+    assert pretrained_file("lab/net", None).read_bytes() == CONTENT
+    with pytest.raises(WeightsError, match=r"cannot be fetched.*lapdata fetch"):
+        pretrained_file("lab/other", None)
+    assert not waits
 
 
 def test_names_to_choose_by(tmp_path):
