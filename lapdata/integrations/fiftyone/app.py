@@ -106,7 +106,9 @@ def find_mongod() -> str:
     try:
         bundled = distribution("fiftyone").locate_file("fiftyone/db/bin")
     except PackageNotFoundError as error:
-        raise LapdataError('browse needs FiftyOne: pip install "lapdata[browse]"') from error
+        raise LapdataError(
+            'browse needs FiftyOne: in lapdata\'s folder, pip install ".[browse]"'
+        ) from error
     if found := shutil.which("mongod", path=str(bundled)) or shutil.which("mongod"):
         return os.fspath(Path(found).absolute())
     raise LapdataError(

@@ -18,7 +18,7 @@ def test_without_the_extra(cli, monkeypatch):
         raise PackageNotFoundError(name)
 
     monkeypatch.setattr(app, "distribution", missing)
-    assert 'pip install "lapdata[browse]"' in cli("browse", status=1).err
+    assert 'pip install ".[browse]"' in cli("browse", status=1).err
 
 
 @pytest.fixture
