@@ -71,7 +71,8 @@ def _listen(port: int | None) -> socket.socket:
 
 
 def _configure(folder: Path, uri: str) -> None:
-    for name in [name for name in os.environ if name.startswith("FIFTYONE_")]:
+    # VFF_ names its feature flags, which can add routes that the guards do not know.
+    for name in [name for name in os.environ if name.startswith(("FIFTYONE_", "VFF_"))]:
         del os.environ[name]
     os.environ.update(
         # FiftyOne reads its settings and plugins from the home folder, and writes there too.

@@ -5,7 +5,7 @@ from importlib.metadata import PackageNotFoundError, PathDistribution
 
 import pytest
 
-from lapdata.integrations.fiftyone import app
+from lapdata.integrations.fiftyone import app, host
 
 
 @pytest.fixture(autouse=True)
@@ -57,3 +57,10 @@ def test_a_busy_port(cli, broken_mongod):
 )
 def test_wrong_calls(cli, options):
     cli("browse", *options, status=2)
+
+
+def test_the_users_settings_and_feature_flags_do_not_reach_fiftyone(tmp_path, monkeypatch):
+    theirs = {"FIFTYONE_ALLOWED_ORIGINS": "*", "VFF_MULTIMODAL": "1"}
+    monkeypatch.setattr("os.environ", environment := dict(theirs))
+    host._configure(tmp_path, "mongodb://127.0.0.1:1")
+    assert not theirs.keys() & environment.keys()
