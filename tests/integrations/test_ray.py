@@ -29,6 +29,7 @@ from lapdata.store.tables import frames, proposals
 from lapdata.system.parallel import in_threads
 from lapdata.video.writing import write_video
 from lapdata.workflows.executors import open_executor
+from tests.integrations.label_studio.servers import wait_until
 from tests.integrations.ray_nodes import nodes
 from tests.models.drawn import add_tiny_recipe, one_thread  # noqa: F401
 from tests.screened import corner, holds, picture_of, with_screen
@@ -296,6 +297,8 @@ def test_a_nodes_cpus_and_gpus_are_shared_out(ray, cpus, gpus, networks, device,
 
 def test_score_outlives_a_whole_node(ray, kill, cluster, tmp_path, caplog):
     """The last test, since it leaves one node."""
+    from ray import nodes as known_nodes
+
     kill(batch=2)
     truth = write_dataset(tmp_path / "truth", {"a": ""}, frames=40) / "masks"
     (predicted := tmp_path / "predicted").mkdir()
@@ -309,6 +312,8 @@ def test_score_outlives_a_whole_node(ray, kill, cluster, tmp_path, caplog):
             assert {one.laddr.ip.removeprefix("::ffff:") for one in sockets} == {"127.0.0.1"}
             print(file=cluster.process.stdin, flush=True)
             assert cluster.process.stdout.readline()
+            # Its worker lives on for a moment, in which this little work could all be done.
+            wait_until(lambda: not all(node["Alive"] for node in known_nodes()), 120)
 
     theirs = lapdata.score(predicted, truth, ray=ray, progress=kill_the_node)
     assert "lost a worker on two" in caplog.text

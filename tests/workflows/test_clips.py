@@ -15,6 +15,7 @@ from lapdata.models import training
 from lapdata.models.predictor import Predictor
 from lapdata.models.recipes import load_recipe
 from lapdata.models.samples import Samples, as_batch
+from lapdata.store.recorded import checksum_of
 from lapdata.store.tables import frames
 from lapdata.workflows.learning import predict_frames as shared
 from lapdata.workflows.learning.clips import admitted_clips, find_clips, usual_spacing
@@ -212,7 +213,11 @@ def test_an_approved_frame_beside_a_held_neighbour_is_not_fitted(
 ):
     places = {"a": [*every(1, 2), *every(1, 2, "y")], "v": every(1, 1)}
     workspace, named = footage(tmp_path, places, unlabelled=["a_0"])
-    cv2.imwrite(str(named["a_0"].image), np.ascontiguousarray(picture_of("X", "room")))
+    outside = named["a_0"]
+    cv2.imwrite(str(outside.image), np.ascontiguousarray(picture_of("X", "room")))
+    checksums = dict.fromkeys(("sha256", "original_sha256"), checksum_of(outside.image))
+    with workspace.writing() as connection:
+        connection.execute(update(frames).where(frames.c.id == outside.id), checksums)
     workspace = with_screen(workspace)
     if command == "train":
         assert workspace.train("tiny").frames == 2

@@ -231,7 +231,7 @@ def test_a_workspaces_own_thresholds(team):
     with pytest.raises(InputError, match=r"rules\.toml: speck_aera"):
         team.check()
     (team.root / "lapdata.toml").write_text('protocol = "rules"')
-    with pytest.raises(UsageError, match="three-tier"):
+    with pytest.raises(UsageError, match=r"has no rules\.toml"):
         Workspace.open(team.root).protocol()
 
 

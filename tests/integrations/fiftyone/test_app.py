@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -32,6 +31,7 @@ from tests.browsing import (
     tag,
     workspace_with_run,
 )
+from tests.integrations.label_studio.servers import wait_until
 from tests.workspaces import answer, square, task_of
 
 pytestmark = pytest.mark.slow
@@ -56,13 +56,6 @@ def workspace(tmp_path_factory):
 def events(workspace, name, kind):
     entries = workspace.log(ids_of(workspace)[name]).entries
     return [entry for entry in entries if entry.event == kind]
-
-
-def wait_until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.3)
 
 
 def tiles_of(page):
