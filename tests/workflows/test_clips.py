@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -215,7 +216,7 @@ def test_an_approved_frame_beside_a_held_neighbour_is_not_fitted(
     workspace, named = footage(tmp_path, places, unlabelled=["a_0"])
     outside = named["a_0"]
     cv2.imwrite(str(outside.image), np.ascontiguousarray(picture_of("X", "room")))
-    checksums = dict.fromkeys(("sha256", "original_sha256"), checksum_of(outside.image))
+    checksums = dict.fromkeys(("sha256", "original_sha256"), checksum_of(Path(outside.image)))
     with workspace.writing() as connection:
         connection.execute(update(frames).where(frames.c.id == outside.id), checksums)
     workspace = with_screen(workspace)
