@@ -92,7 +92,8 @@ def _forget_sources(graph: onnx.GraphProto) -> None:
 def cpu_model(network: Segmenter, size: Size) -> bytes:
     """For pictures of `size` alone, in the form that ONNX Runtime runs fastest on a CPU."""
     model = _exported(_AtInputSize(network), size)
-    speed_up(model)
+    # With AVX-512 products are so cheap that Winograd's transforms cost more than they save.
+    speed_up(model, winograd=torch.backends.cpu.get_cpu_capability() != "AVX512")
     return bytes(model.SerializeToString())
 
 

@@ -112,11 +112,15 @@ def _log_softmax(node: onnx.NodeProto, axis: int) -> list[onnx.NodeProto]:
     return op.nodes()
 
 
-def _faster(node: onnx.NodeProto, shapes: dict[str, list[int]]) -> list[onnx.NodeProto]:
+def _faster(
+    node: onnx.NodeProto, shapes: dict[str, list[int]], winograd: bool
+) -> list[onnx.NodeProto]:
     given = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
     if node.op_type == "LogSoftmax":
         return _log_softmax(node, given.get("axis", -1))
-    if node.op_type != "Conv" or given.get("pads") != [1] * 4 or _PLAIN | given != given | _PLAIN:
+    if not winograd or node.op_type != "Conv":
+        return [node]
+    if given.get("pads") != [1] * 4 or _PLAIN | given != given | _PLAIN:
         return [node]
     shape, kernel = (shapes.get(name, [0]) for name in node.input[:2])
     if shape[0] != 1 or kernel[2:] != [3, 3] or min(kernel[:2]) < _LEAST_CHANNELS:
@@ -127,13 +131,13 @@ def _faster(node: onnx.NodeProto, shapes: dict[str, list[int]]) -> list[onnx.Nod
     return [node]
 
 
-def speed_up(model: onnx.ModelProto) -> None:
+def speed_up(model: onnx.ModelProto, *, winograd: bool = True) -> None:
     """Rewrite, in place, a model of operator set 18 or later whose shapes are fixed."""
     graph = model.graph
     shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer} | {
         value.name: [side.dim_value for side in value.type.tensor_type.shape.dim]
         for value in (*graph.input, *graph.value_info)
     }
-    nodes = [new for node in graph.node for new in _faster(node, shapes)]
+    nodes = [new for node in graph.node for new in _faster(node, shapes, winograd)]
     graph.ClearField("node")
     graph.node.extend(nodes)
