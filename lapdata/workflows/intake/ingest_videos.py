@@ -32,6 +32,12 @@ class _Video:
     info: VideoInfo
 
 
+_Finished = tuple[_Video, SampleRequest, SampledVideo]
+
+_WORTH_A_COMMIT = 100
+"""Frames. A commit takes as long as sampling a short clip, so those share one."""
+
+
 class VideoBatch:
     """`plan` adds no frame, so a batch that will not fit can be refused before `sample`."""
 
@@ -79,14 +85,18 @@ class VideoBatch:
     def sample(self, progress: Progress) -> None:
         jobs = list(self._to_sample.values())
         results = sample_videos([request for _, request in jobs], progress, self._executor)
+        finished: list[_Finished] = []
         for (video, request), sampled in zip(jobs, results, strict=True):
-            problems_before = len(self._intake.problems)
             if isinstance(sampled, Problem):
                 self._intake.problems.append(sampled)
-            else:
-                self._record(video, request, sampled)
-            if len(self._intake.problems) > problems_before:
                 self._remove_unrecorded(request)
+                continue
+            finished.append((video, request, sampled))
+            if sum(len(done.frames) for *_, done in finished) >= _WORTH_A_COMMIT:
+                self._record_all(finished)
+                finished = []
+        if finished:
+            self._record_all(finished)
         with self._store.writing() as connection:
             for video in self._seen_before:
                 with self._intake.attempt(connection, video.file.path):
@@ -156,49 +166,60 @@ class VideoBatch:
     def _place(self, video: _Video) -> str:
         return place_in(self._store.root, video.file.path.resolve())
 
-    def _record(self, video: _Video, request: SampleRequest, sampled: SampledVideo) -> None:
-        images = [f"{_folder(video.key)}/{frame.id}.jpg" for frame in sampled.frames]
-        sync_frames(self._store.root, images[:1])
-        with (
-            self._store.writing() as connection,
-            self._intake.attempt(connection, video.file.path),
-        ):
-            if not images:
-                raise InputError("has no frame within its segments")
-            known = connection.execute(select(videos).where(videos.c.id == video.key)).first()
-            if known is None:
-                self._withdrawn.refuse_frames({frame.sha256 for frame in sampled.frames})
-            owner_id = self._owner(connection, video, known)
-            this_time = (request.fps, request.exact, request.segments)
-            sampling = {"samplings": [*(known.samplings if known else ()), this_time]}
-            recorded_at = video.info.recorded_at
-            new_video = insert(videos).values(
-                id=video.key,
-                patient_id=owner_id,
-                path=self._place(video),
-                stamp=video.stamp,
-                duration_s=video.info.duration_s,
-                recorded_at=recorded_at and recorded_at.isoformat(),
-                first_print=sampled.first,
-                last_print=sampled.last,
-                segments=request.segments,
-                **sampling,
-            )
-            connection.execute(new_video.on_conflict_do_update(["id"], set_=sampling))
-            shared = {
-                "patient_id": owner_id,
-                "video_id": video.key,
-                "source": Path(known.path).name if known else video.file.path.name,
-                "sequence": video.key[:16],
-                "chosen_by": "sampling",
-            }
-            rows = [
-                shared | asdict(frame) | {"image": image, "flags": " ".join(frame.flags)}
-                for frame, image in zip(sampled.frames, images, strict=True)
-            ]
-            added = connection.execute(insert(frames).on_conflict_do_nothing(), rows)
-            self._intake.frames_added += added.rowcount
-            save_segments(connection, video.key, request.segments)
+    def _record_all(self, finished: Sequence[_Finished]) -> None:
+        firsts = (image for video, _, done in finished for image in _images(video, done)[:1])
+        sync_frames(self._store.root, firsts)
+        refused = []
+        with self._store.writing() as connection:
+            for video, request, sampled in finished:
+                problems_before = len(self._intake.problems)
+                with self._intake.attempt(connection, video.file.path):
+                    self._record(connection, video, request, sampled)
+                if len(self._intake.problems) > problems_before:
+                    refused.append(request)
+        for request in refused:
+            self._remove_unrecorded(request)
+
+    def _record(
+        self, connection: Connection, video: _Video, request: SampleRequest, sampled: SampledVideo
+    ) -> None:
+        images = _images(video, sampled)
+        if not images:
+            raise InputError("has no frame within its segments")
+        known = connection.execute(select(videos).where(videos.c.id == video.key)).first()
+        if known is None:
+            self._withdrawn.refuse_frames({frame.sha256 for frame in sampled.frames})
+        owner_id = self._owner(connection, video, known)
+        this_time = (request.fps, request.exact, request.segments)
+        sampling = {"samplings": [*(known.samplings if known else ()), this_time]}
+        recorded_at = video.info.recorded_at
+        new_video = insert(videos).values(
+            id=video.key,
+            patient_id=owner_id,
+            path=self._place(video),
+            stamp=video.stamp,
+            duration_s=video.info.duration_s,
+            recorded_at=recorded_at and recorded_at.isoformat(),
+            first_print=sampled.first,
+            last_print=sampled.last,
+            segments=request.segments,
+            **sampling,
+        )
+        connection.execute(new_video.on_conflict_do_update(["id"], set_=sampling))
+        shared = {
+            "patient_id": owner_id,
+            "video_id": video.key,
+            "source": Path(known.path).name if known else video.file.path.name,
+            "sequence": video.key[:16],
+            "chosen_by": "sampling",
+        }
+        rows = [
+            shared | asdict(frame) | {"image": image, "flags": " ".join(frame.flags)}
+            for frame, image in zip(sampled.frames, images, strict=True)
+        ]
+        added = connection.execute(insert(frames).on_conflict_do_nothing(), rows)
+        self._intake.frames_added += added.rowcount
+        save_segments(connection, video.key, request.segments)
 
     def _remove_unrecorded(self, request: SampleRequest) -> None:
         theirs = select(frames.c.id).where(frames.c.video_id == request.key)
@@ -238,6 +259,10 @@ def record_places(connection: Connection, places: Mapping[str, tuple[str, str]])
 
 def _folder(key: str) -> str:
     return f"frames/{key[:16]}"
+
+
+def _images(video: _Video, sampled: SampledVideo) -> list[str]:
+    return [f"{_folder(video.key)}/{frame.id}.jpg" for frame in sampled.frames]
 
 
 def is_sampled(known: AnyRow, fps: float, exact: bool, wanted: Sequence[Segment]) -> bool:
