@@ -1,8 +1,12 @@
 """What callers of the API may pass."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+Item = TypeVar("Item", str, Path | str)
 
 
-def one_or_many(texts: Sequence[str]) -> Sequence[str]:
+def one_or_many(given: Item | Sequence[Item]) -> Sequence[Item]:
     """A string is a sequence of strings too, and must not be taken letter by letter."""
-    return [texts] if isinstance(texts, str) else texts
+    return [given] if isinstance(given, Path | str) else given

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from lapdata.domain.arguments import one_or_many
 from lapdata.domain.classes import ClassSet
 from lapdata.domain.errors import InputError, UsageError, naming
 from lapdata.domain.label_map import LabelMap
@@ -23,7 +24,7 @@ def read_label_map(mappings: Mappings, classes: ClassSet, encoding: str | None) 
     try:
         if isinstance(mappings, Mapping):
             return LabelMap(classes, ((str(key), str(to)) for key, to in mappings.items()))
-        entries = [mappings] if isinstance(mappings, Path | str) else mappings
+        entries = one_or_many(mappings)
         return LabelMap(classes, (pair for entry in entries for pair in _pairs(entry, encoding)))
     except InputError as error:
         raise UsageError(f"--map: {error}") from error

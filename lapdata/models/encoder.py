@@ -1,6 +1,5 @@
 """The frozen DINOv2 encoder, and its features of a workspace's frames, computed once."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +20,7 @@ from lapdata.models.backbones import pretrained_file
 from lapdata.models.devices import choose_device
 from lapdata.models.segmenter import Size, network_input, shrunk
 from lapdata.store.cache import Entry, FrameCache, Source
+from lapdata.store.recorded import checksum_of
 from lapdata.system.executor import LOCAL, Executor, Once
 
 ENCODER = "facebook/dinov2-small"
@@ -176,8 +176,7 @@ def _checksum(weights: Path | None) -> str:
     """Of the weights in use. The hub is not asked, so that cached features serve offline."""
     if weights is None:
         return _PUBLISHED_SHA256
-    with pretrained_file(ENCODER, weights).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return checksum_of(pretrained_file(ENCODER, weights))
 
 
 def _entries(

@@ -1,7 +1,6 @@
 """Connections to SQLite, copies of it, and bringing a database to this version's format."""
 
 import logging
-import secrets
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from sqlalchemy import Connection, Engine, NullPool, create_engine, exc
 from lapdata.domain.errors import LapdataError
 from lapdata.store.tables import metadata
 from lapdata.system.assets import bundled
-from lapdata.system.durable import sync_files, sync_folder
+from lapdata.system.durable import partial_beside, sync_files, sync_folder
 
 FORMAT_VERSION = "0001"
 
@@ -108,7 +107,7 @@ def _driver(connection: Connection) -> sqlite3.Connection:
 
 def write_copy(connection: Connection, target: Path) -> None:
     """The database as a new file, whole or not at all. Call it outside any transaction."""
-    partial = target.with_name(f".{secrets.token_hex(6)}.partial")
+    partial = partial_beside(target)
     try:
         with _naming(target):
             connection.exec_driver_sql("VACUUM INTO ?", (str(partial.absolute()),))

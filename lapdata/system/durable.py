@@ -1,15 +1,26 @@
 """Files that are whole and on the disk, or not there at all."""
 
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Collection, Iterator, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from lapdata.domain.errors import UsageError
 
 _MOST_SYNCED_SINGLY = 500
+_PARTIAL = re.compile(r"\.[0-9a-f]{12}\.partial")
+
+
+def partial_beside(path: Path) -> Path:
+    """Where a file is written until it is whole."""
+    return path.with_name(f".{secrets.token_hex(6)}.partial")
+
+
+def is_partial(name: str) -> bool:
+    return bool(_PARTIAL.fullmatch(name))
 
 
 def write_whole(path: Path, content: bytes, *, sync: bool = True, mode: int = 0o666) -> None:
@@ -19,7 +30,7 @@ def write_whole(path: Path, content: bytes, *, sync: bool = True, mode: int = 0o
     one call serves a whole batch. Derived files, which can be made again, need neither.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{secrets.token_hex(6)}.partial")
+    partial = partial_beside(path)
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(content)
@@ -54,6 +65,12 @@ def sync_folder(folder: Path) -> None:
                 os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def sync_names(root: Path, names: Iterable[str]) -> None:
+    """Make these paths from `root` durable, with the folders above them, before rows name them."""
+    for folder in {parent for name in names for parent in Path(name).parents}:
+        sync_folder(root / folder)
 
 
 def sync_files(paths: Collection[Path | str]) -> None:

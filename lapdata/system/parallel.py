@@ -5,6 +5,7 @@ import signal
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, wait
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
@@ -16,6 +17,7 @@ Result = TypeVar("Result")
 
 _QUEUED_PER_CORE = 4
 _ITEMS_AHEAD = 4
+_FREED_BLOCK = 30 * 2**20
 
 _own_cores: int | None = None
 
@@ -31,6 +33,13 @@ def core_count() -> int:
     if _own_cores is not None:
         return _own_cores
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def reuse_memory() -> None:
+    """Once glibc has freed a block this large it keeps smaller ones for reuse, which spares the
+    page faults of every frame-sized array."""
+    bytes(_FREED_BLOCK)
 
 
 def in_threads(

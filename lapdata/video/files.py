@@ -1,14 +1,13 @@
 """A batch of frames' JPEG files, which get their real names only if the whole batch is sound."""
 
 import hashlib
-import secrets
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
 from simplejpeg import decode_jpeg
 
-from lapdata.system.durable import sync_folder, write_whole
+from lapdata.system.durable import partial_beside, sync_folder, write_whole
 from lapdata.video.planes import Planes
 
 
@@ -33,7 +32,7 @@ class FrameFiles:
             return hashlib.sha256(found).hexdigest()
         jpeg = planes.jpeg()
         self._wait()
-        self._partials[path] = path.with_name(f".{secrets.token_hex(6)}.partial")
+        self._partials[path] = partial_beside(path)
         self._writing = self._writer.submit(write_whole, self._partials[path], jpeg)
         return hashlib.sha256(jpeg).hexdigest()
 

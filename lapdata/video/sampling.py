@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from functools import cache, partial
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from lapdata.domain.progress import Progress
 from lapdata.domain.segments import Segment, spans
 from lapdata.splits.likeness import look_of
 from lapdata.system.executor import LOCAL, Executor
-from lapdata.system.parallel import core_count, in_processes, in_threads
+from lapdata.system.parallel import core_count, in_processes, in_threads, reuse_memory
 from lapdata.video.decoding import decode_chunk
 from lapdata.video.files import FrameFiles
 from lapdata.video.planning import Task, plan_video
@@ -35,7 +35,6 @@ _ACTIVITY = "Sampling frames"
 _JPEG_BYTES_PER_PIXEL = 0.4  # Sharp, noisy tissue at standard definition; HD takes a third.
 _DISK_BLOCK = 4096
 _PIXELS_IN_THREADS = 3 * 1920 * 1080
-_FREED_BLOCK = 30 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,7 +168,7 @@ def _plan(item: tuple[SampleRequest, int]) -> Sequence[Task | Problem]:
 def _run(job: _Job) -> tuple[int, _Piece | Problem]:
     if isinstance(job.task, Problem):
         return job.video, job.task
-    _reuse_memory()
+    reuse_memory()
     try:
         with _one_opencv_thread():
             try:
@@ -178,12 +177,6 @@ def _run(job: _Job) -> tuple[int, _Piece | Problem]:
                 return job.video, _sample(job.request, job.task, shortcuts=False)
     except InputError as error:
         return job.video, Problem(str(job.request.path), str(error))
-
-
-@cache
-def _reuse_memory() -> None:
-    """Having freed a block this large, glibc reuses smaller ones rather than mapping each anew."""
-    bytes(_FREED_BLOCK)
 
 
 def _fits_one_process(task: Task | Problem) -> bool:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from filelock import FileLock
 
+from lapdata.domain.arguments import one_or_many
 from lapdata.domain.errors import LapdataError, Problem, UsageError, did_you_mean
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.integrations.hub import download, look_up
@@ -59,7 +60,7 @@ def fetch(
     if root.exists() and not root.is_dir():
         raise UsageError(f"{folder} is not a folder")
     parts, problems = [], []
-    for name, needed_by in _wanted([only] if isinstance(only, str) else only).items():
+    for name, needed_by in _wanted(one_or_many(only)).items():
         try:
             if name == LABEL_STUDIO:
                 parts.append(_label_studio(root, needed_by, dry_run, progress))

@@ -32,6 +32,7 @@ from lapdata.store.reviews import find_person, review_of
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames
 from lapdata.store.withdrawn import Withdrawn
+from lapdata.system.durable import sync_names
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.intake.import_versions import Version, versions_of
 from lapdata.workflows.intake.intake import Intake, require_text
@@ -42,7 +43,6 @@ from lapdata.workflows.intake.stills import (
     StillBatch,
     reposition,
     store_still,
-    sync_frames,
 )
 from lapdata.workflows.review.answers import Outcome, receive
 from lapdata.workflows.review.desk import Desk, Origin, open_desk
@@ -251,7 +251,7 @@ class _Importer:
     def take(self, batch: Sequence[_Read | Problem]) -> None:
         self.intake.problems += [item for item in batch if isinstance(item, Problem)]
         reads = [item for item in batch if isinstance(item, _Read)]
-        sync_frames(self._store.root, (read.still.image for read in reads if read.still))
+        sync_names(self._store.root, (read.still.image for read in reads if read.still))
         self._dark += [read for read in reads if read.still and not read.still.informative]
         self._take_each([read for read in reads if not read.still or read.still.informative])
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lapdata.domain.arguments import one_or_many
 from lapdata.domain.errors import InputError, Problem, UsageError, as_text
 from lapdata.domain.patients import Placement
 from lapdata.domain.progress import Progress, no_progress
@@ -69,7 +70,7 @@ def ingest(
     if not (fps > 0 and math.isfinite(fps)):
         raise UsageError("--fps must be more than 0")
     intake = Intake()
-    listed = [Path(path) for path in ([paths] if isinstance(paths, Path | str) else paths)]
+    listed = [Path(path) for path in one_or_many(paths)]
     roots = dict(found for path in listed for found in _find(store, path, intake))
     if parent := _expanded_parent(listed):
         roots = {file: parent if root.parent == parent else root for file, root in roots.items()}

@@ -12,6 +12,7 @@ from lapdata.domain.errors import InputError, Problem
 from lapdata.domain.progress import Progress
 from lapdata.store.store import Store
 from lapdata.store.withdrawn import Withdrawn
+from lapdata.system.durable import sync_names
 from lapdata.system.executor import Executor
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.intake.intake import Intake, SourceFile
@@ -22,7 +23,6 @@ from lapdata.workflows.intake.stills import (
     frame_showing,
     reposition,
     store_still,
-    sync_frames,
 )
 
 _STILLS_AT_ONCE = 64
@@ -44,7 +44,7 @@ def ingest_stills(
             intake.problems.append(still)
         else:
             stored.append((file, still))
-    sync_frames(store.root, (still.image for _, still in stored))
+    sync_names(store.root, (still.image for _, still in stored))
 
     batch = StillBatch("sampling")
     stored.sort(key=lambda pair: pair[0].placement.patient)

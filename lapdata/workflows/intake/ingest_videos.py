@@ -15,12 +15,12 @@ from lapdata.store.recorded import checksum_of
 from lapdata.store.store import Store, place_in
 from lapdata.store.tables import AnyRow, frames, videos
 from lapdata.store.withdrawn import Withdrawn
+from lapdata.system.durable import sync_names
 from lapdata.system.executor import LOCAL, Executor
 from lapdata.system.parallel import in_threads
 from lapdata.video.probe import VideoInfo, probe_video
 from lapdata.video.sampling import SampledVideo, SampleRequest, estimate_bytes, sample_videos
 from lapdata.workflows.intake.intake import Intake, SourceFile
-from lapdata.workflows.intake.stills import sync_frames
 from lapdata.workflows.splits.links import keeping_links
 
 
@@ -168,7 +168,7 @@ class VideoBatch:
 
     def _record_all(self, finished: Sequence[_Finished]) -> None:
         firsts = (image for video, _, done in finished for image in _images(video, done)[:1])
-        sync_frames(self._store.root, firsts)
+        sync_names(self._store.root, firsts)
         refused = []
         with self._store.writing() as connection:
             for video, request, sampled in finished:

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from lapdata.splits.likeness import look_of
 from lapdata.store.store import place_in
 from lapdata.store.tables import AnyRow, frames
 from lapdata.store.withdrawn import Withdrawn, withdrawal_of
-from lapdata.system.durable import sync_folder, write_whole
+from lapdata.system.durable import write_whole
 from lapdata.video.quality import miniature, picture_flags
 from lapdata.workflows.splits.links import UNINFORMATIVE_FLAGS
 
@@ -73,12 +73,6 @@ def store_still(
     flags, look = picture_flags(small), look_of(small)
     place = place_in(root, source.absolute())
     return Still(root, name, place, image, sha256, width, height, flags, look)
-
-
-def sync_frames(root: Path, images: Iterable[str]) -> None:
-    """Make pictures' names durable, with the folders above them, before rows refer to them."""
-    for folder in {parent for image in images for parent in Path(image).parents}:
-        sync_folder(root / folder)
 
 
 def frame_showing(connection: Connection, still: Still, patient_id: int | None) -> AnyRow | None:

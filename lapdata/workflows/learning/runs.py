@@ -24,7 +24,7 @@ from lapdata.store.tables import (
     run_revisions,
     runs,
 )
-from lapdata.workflows.intake.stills import sync_frames
+from lapdata.system.durable import sync_names
 from lapdata.workflows.learning.examples import REVISED_FRAMES, examples_of
 from lapdata.workflows.privacy.screening import admit_where
 from lapdata.workflows.splits.links import linked_groups
@@ -117,7 +117,7 @@ def finish_run(store: Store, run: Run) -> None:
     """Call this once the run's files are synced. Its card and weights are then final."""
     from lapdata.models.run_files import CARD, WEIGHTS
 
-    sync_frames(store.root, [f"runs/{run.name}/{CARD}"])
+    sync_names(store.root, [f"runs/{run.name}/{CARD}"])
     checksums = {name: checksum_of(run.folder / name) for name in (CARD, WEIGHTS)}
     with store.writing() as connection:
         finished = {"finished_at": now(), "checksums": checksums}

@@ -18,9 +18,8 @@ from lapdata.store.reviews import among
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames
 from lapdata.store.unfinished import Unfinished
-from lapdata.system.durable import write_whole
+from lapdata.system.durable import sync_names, write_whole
 from lapdata.system.parallel import in_threads
-from lapdata.workflows.intake.stills import sync_frames
 
 COPIES_FOLDER = "frames/blacked-out"
 """Holds `XX/FRAME-CHECKSUM.SUFFIX`, where XX is the start of the frame's id."""
@@ -59,7 +58,7 @@ def renew_copies(store: Store, frame_ids: Sequence[str], progress: Progress) -> 
 
 def _renew(store: Store, rows: Sequence[AnyRow]) -> None:
     changes = list(in_threads(lambda row: _picture_for(store.root, row), rows))
-    sync_frames(store.root, (change["image"] for change in changes))
+    sync_names(store.root, (change["image"] for change in changes))
     with store.writing() as connection:
         connection.execute(update(frames).where(frames.c.id == bindparam("frame")), changes)
     for row, change in zip(rows, changes, strict=True):

@@ -17,10 +17,9 @@ from lapdata.store.pages import PAGES
 from lapdata.store.store import Store
 from lapdata.store.tables import frames
 from lapdata.store.withdrawn import Withdrawn
-from lapdata.system.durable import sync_folder
+from lapdata.system.durable import is_partial, sync_folder
 from lapdata.workflows.scoring.evaluation_record import record_files
 
-_PARTIAL = re.compile(r"\.[0-9a-f]{12}\.partial")
 _PICTURE = re.compile(
     r"frames/([0-9a-f]{16}/[0-9a-f]{16}|stills/[0-9a-f]{2}/[0-9a-f]{32}"
     r"|blacked-out/[0-9a-f]{2}/[0-9a-f]{16}-[0-9a-f]{16})\.\w+"
@@ -50,12 +49,12 @@ def erase_files(store: Store, withdrawn: Withdrawn) -> None:
             video_folder.rmdir()
     for name in _NAMED_BY_FRAME:
         inside = (root / name).rglob("*")
-        _delete([path for path in inside if _is_partial(path) or withdrawn.named_in(path.name)])
+        _delete([path for path in inside if is_partial(path.name) or withdrawn.named_in(path.name)])
     records = (*record_files(store), *root.glob("runs/*/.*.partial"))
     _delete([file for file in records if _names_any(file, withdrawn)])
     strays = _files(root / "label-studio" / "strays")
-    _delete([f for f in strays if _is_partial(f) or withdrawn.named_in(f.read_bytes())])
-    _delete([f for f in root.iterdir() if f.name in PAGES or _is_partial(f)])
+    _delete([f for f in strays if is_partial(f.name) or withdrawn.named_in(f.read_bytes())])
+    _delete([f for f in root.iterdir() if f.name in PAGES or is_partial(f.name)])
     _delete(list(root.glob(OLDER_FORMATS)))  # Whole copies of the database.
     for folder in (inner for name in _HANDED_OUT for inner in root.glob(f"{name}/*/")):
         _take_out_of(folder, withdrawn)
@@ -84,11 +83,9 @@ def _names_any(file: Path, withdrawn: Withdrawn) -> bool:
 
 
 def _is_spare(picture: str, in_use: set[str]) -> bool:
-    return _is_partial(Path(picture)) or bool(_PICTURE.fullmatch(picture) and picture not in in_use)
-
-
-def _is_partial(file: Path) -> bool:
-    return bool(_PARTIAL.fullmatch(file.name))
+    return is_partial(Path(picture).name) or bool(
+        _PICTURE.fullmatch(picture) and picture not in in_use
+    )
 
 
 def _files(folder: Path) -> Iterator[Path]:

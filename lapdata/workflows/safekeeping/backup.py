@@ -23,9 +23,8 @@ from lapdata.store.settings import GUIDELINES_FILE, SETTINGS_FILE
 from lapdata.store.soundness import damage_of
 from lapdata.store.store import DATABASE_FILE, Store
 from lapdata.store.tables import backups, runs
-from lapdata.system.durable import sync_files, write_whole
+from lapdata.system.durable import sync_files, sync_names, write_whole
 from lapdata.system.parallel import in_threads
-from lapdata.workflows.intake.stills import sync_frames
 from lapdata.workflows.safekeeping.backup_folder import OWN_FILES, claim, prune, refuse_loss
 from lapdata.workflows.safekeeping.rebuilding import rebuild_copies
 
@@ -107,7 +106,7 @@ def _copy_recorded(
             copied += 1
     names = [file.name for file in files if file.name not in failed]
     sync_files([f"{folder}/{name}" for name in names])
-    sync_frames(folder, names)
+    sync_names(folder, names)
     return copied, [
         Problem(name, file.damage(root) or "could not be read") for name, file in failed.items()
     ]
@@ -150,7 +149,7 @@ def _switch_over(
         for name in sorted([*reversed(changed), DATABASE_FILE], key=lambda n: last.get(n, 0)):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).replace(folder / name)
-            sync_frames(folder, [name])
+            sync_names(folder, [name])
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     return present, len(changed)

@@ -18,9 +18,8 @@ from lapdata.store.recorded import Recorded
 from lapdata.store.reviews import among
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, backups, frames, videos
-from lapdata.system.durable import remove_tree
+from lapdata.system.durable import remove_tree, sync_names
 from lapdata.system.parallel import in_threads
-from lapdata.workflows.intake.stills import sync_frames
 from lapdata.workflows.privacy.blackout_copies import blacked_out
 
 # Named like a video's folder, so that a withdrawal takes whatever a kill leaves here.
@@ -60,7 +59,7 @@ def rebuild(
             del lost[name]
         else:
             lost[name] = cause
-    sync_frames(root, (file.name for file in files if file.name not in lost))
+    sync_names(root, (file.name for file in files if file.name not in lost))
     return lost
 
 

@@ -3,7 +3,6 @@
 The checks read a snapshot, so they see one moment and hold up no other command.
 """
 
-import fnmatch
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Text, func, select, type_coerce
 
+from lapdata.domain.arguments import one_or_many
 from lapdata.domain.faults import Check, Fault
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.store.database import GUARDS, snapshot
@@ -24,6 +24,7 @@ from lapdata.store.soundness import broken_references, damage_of, unguarded
 from lapdata.store.store import DATABASE_FILE, Store
 from lapdata.store.tables import frames, revisions
 from lapdata.store.withdrawn import Withdrawn
+from lapdata.system.durable import is_partial
 from lapdata.system.parallel import in_processes, in_threads
 from lapdata.workflows.intake.moved_videos import follow_videos, moved_videos
 from lapdata.workflows.learning.examples import mask_name
@@ -38,7 +39,6 @@ from lapdata.workflows.safekeeping.verify_reviews import review_faults
 from lapdata.workflows.safekeeping.verify_shapes import Stored, check_batch
 
 _BATCH = 256
-_LEFTOVER = f".{'[0-9a-f]' * 12}.partial"
 _ABANDONED_AFTER_S = 24 * 3600
 
 
@@ -72,7 +72,7 @@ def verify(
     `videos` are folders in which it first looks for videos that have moved, by their content.
     `repair` makes files and triggers again, and never changes a row.
     """
-    folders = [Path(folder) for folder in ([videos] if isinstance(videos, Path | str) else videos)]
+    folders = [Path(folder) for folder in one_or_many(videos)]
     found, leaks = follow_videos(store, folders, progress) if folders else ([], [])
     unfinished = unfinished_withdrawals(store)
     if repair:
@@ -171,7 +171,7 @@ def _remove_leftovers(root: Path) -> int:
     """What killed commands were writing. A recent one may belong to a command that still runs."""
     removed, long_ago = 0, time.time() - _ABANDONED_AFTER_S
     for folder, _, names in os.walk(root):
-        for file in (Path(folder, name) for name in fnmatch.filter(names, _LEFTOVER)):
+        for file in (Path(folder, name) for name in filter(is_partial, names)):
             with suppress(FileNotFoundError):
                 if file.stat().st_mtime < long_ago:
                     file.unlink()

@@ -19,7 +19,7 @@ from lapdata.formats.masks import read_mask
 from lapdata.metrics.frames import Conventions, FrameScore, score_frame
 from lapdata.metrics.overlap import confusion_from_pairs, pair_counts
 from lapdata.metrics.summary import Summary, summarise
-from lapdata.system.parallel import in_threads
+from lapdata.system.parallel import in_threads, reuse_memory
 from lapdata.workflows.executors import open_executor
 from lapdata.workflows.scoring.mask_folders import check_ids, check_size_is, find_masks, only_mask
 from lapdata.workflows.scoring.score_tables import (
@@ -171,9 +171,7 @@ class _Folders:
             except InputError as error:
                 return Problem(name + (truths or predictions)[0].suffix, str(error))
 
-        # Once glibc has freed a block this large it keeps smaller ones for reuse, which spares
-        # the page faults of every frame-sized array: an eighth of the time.
-        np.empty(30 << 20, np.uint8)
+        reuse_memory()
         return in_threads(attempt, named)
 
     def _pair(self, predicted_file: Path, truth_file: Path, binary: bool) -> _Pair:
