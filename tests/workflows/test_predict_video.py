@@ -158,7 +158,8 @@ def test_the_workspaces_own_video_passes_its_gate(workspace, tmp_path):
     assert len(list(result.masks.iterdir())) == 31
     for number, (_, picture) in enumerate(played(result.overlay)):
         # The encoder leaves a faint trace of the last frame that was shown.
-        assert (picture[20:-30, :140].max() < 16) == (number in held)
+        brightness = picture[20:-30, :140].mean()
+        assert brightness < 8 if number in held else brightness > 40
         # Tinted and outlined at most: the noise of the source is gone.
         assert np.median(np.abs(np.diff(picture[20:-30, 150:, 0].astype(int)))) == 0
     live = workspace.predict_live(video, tmp_path / "live")
