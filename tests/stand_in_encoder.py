@@ -20,9 +20,10 @@ def put_in_place(monkeypatch):
 
     def forward(self, pictures):
         encoded.extend([None] * len(pictures))
-        patches = torch.sin(F.avg_pool2d(pictures, PATCH).permute(0, 2, 3, 1) @ colours)
+        means = F.avg_pool2d(pictures, PATCH).permute(0, 2, 3, 1)
+        patches = torch.sin(means @ colours.to(pictures))
         coarse = F.adaptive_avg_pool2d(pictures - pictures.mean((2, 3), keepdim=True), (6, 8))
-        return patches, coarse.flatten(1) @ layout
+        return patches, coarse.flatten(1) @ layout.to(pictures)
 
     monkeypatch.setattr(Encoder, "__init__", build)
     monkeypatch.setattr(Encoder, "forward", forward)
