@@ -90,6 +90,8 @@ def _breaks(
             )
             yield Doubt(Rule.CLASS_SWAP, suspicion + 0.1, message, class_id)
         elif ours.any():
+            if moved and _has_followed(here, there, ours, theirs):
+                continue
             other_place = "elsewhere" if place == place_of(ours) else place
             message = f"The {name} label {place_of(ours)} jumps: {when} it lies {other_place}."
             yield Doubt(Rule.CLASS_JUMP, suspicion, message, class_id)
@@ -115,3 +117,10 @@ def _overlap(first: Region, second: Region) -> float:
 def _is_unmoved(here: Thumbnail, there: Thumbnail, region: Region) -> bool:
     change = cv2.absdiff(*(cv2.blur(frame.picture, (5, 5)) for frame in (here, there)))
     return bool(change[region].mean() < _UNMOVED)
+
+
+def _has_followed(here: Thumbnail, there: Thumbnail, ours: Region, theirs: Region) -> bool:
+    """Whether the structure's colour is now under our label, rather than where it was."""
+    colour = there.picture[theirs].mean(0)
+    new, old = (np.abs(here.picture[place].mean(0) - colour).mean() for place in (ours, theirs))
+    return bool(new < old / 2)

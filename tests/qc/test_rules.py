@@ -18,6 +18,7 @@ from lapdata.qc.places import way_of
 from lapdata.qc.shapes import shape_doubts
 from lapdata.qc.thresholds import Thresholds
 from lapdata.system.assets import find_toml
+from lapdata.video import drawn
 
 LIMITS = read_toml(find_toml("qc", "rules", None), Thresholds)
 CLASSES = ClassSet.from_names(["background", "liver", "vein"])
@@ -196,6 +197,24 @@ def test_what_the_picture_explains_is_no_finding():
     masks = [boxes((1, left, 50, 100, 100)) for left in range(0, 750, 150)]
     assert not of_clip(masks, [TISSUE + 60 * mask[..., None] for mask in masks])
     assert not of_clip([USUAL, boxes(), USUAL], [TISSUE, TISSUE // 9, TISSUE])
+
+
+def test_a_scope_that_swings_away_and_back_is_no_jump():
+    masks = [boxes((1, left, 50, 100, 100)) for left in (50, 300, 50)]
+    pictures = [TISSUE + 60 * mask[..., None] for mask in masks]
+    assert not of_clip(masks, pictures)
+    masks[1] = boxes((1, 600, 50, 100, 100))
+    assert list(of_clip(masks, pictures)[1]) == ["class_jump"]
+
+
+@pytest.mark.parametrize("seed", range(1, 7))
+def test_the_demos_true_shapes_raise_no_alarm(seed):
+    operation = drawn.DrawnOperation(seed)
+    masks = [rasterise(operation.shapes(t), drawn.WIDTH, drawn.HEIGHT) for t in range(14)]
+    pictures = list(operation.pictures(14, 1))
+    for step in range(1, 6):
+        for first in range(step):
+            assert not of_clip(masks[first::step], pictures[first::step])
 
 
 def test_directions():
