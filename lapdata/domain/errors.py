@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+_MOST_LISTED = 15
+
 
 class LapdataError(Exception):
     """The base of every error that is the user's to fix."""
@@ -64,7 +66,11 @@ def naming(place: object) -> Iterator[None]:
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, if there is any."""
-    by_lower = {name.casefold(): name for name in known}
-    nearest = get_close_matches(typed.casefold(), by_lower, n=1, cutoff=0)
-    return f'; did you mean "{by_lower[nearest[0]]}"?' if nearest else ""
+    """The end of a message about an unknown name: a known one that is like it, or else a list."""
+    by_lower, typed = {name.casefold(): name for name in known if name}, typed.casefold()
+    holding = [name for name in by_lower if typed and typed in name]
+    if like := holding if len(holding) == 1 else get_close_matches(typed, by_lower, n=1):
+        return f'; did you mean "{by_lower[like[0]]}"?'
+    shown = [f'"{name}"' for name in by_lower.values()][:_MOST_LISTED]
+    rest = f" and {len(by_lower) - len(shown):,} more" * (len(by_lower) > len(shown))
+    return f"; choose from {', '.join(shown)}{rest}" if shown else ""

@@ -27,7 +27,7 @@ class Plan:
     def __post_init__(self) -> None:
         if self.published is not None and self.published not in PUBLISHED_SPLITS:
             hint = did_you_mean(self.published, PUBLISHED_SPLITS)
-            raise UsageError(f"--published is one of: {', '.join(PUBLISHED_SPLITS)}{hint}")
+            raise UsageError(f'there is no published split "{self.published}"{hint}')
         if not 2 <= self.folds <= MOST_FOLDS:
             raise UsageError(f"--folds is from 2 to {MOST_FOLDS}")
         if not 0 <= self.seed < 2**32:
