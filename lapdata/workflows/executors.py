@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lapdata.domain.errors import UsageError
 from lapdata.system.executor import LOCAL, Executor
+from lapdata.system.extras import install_command
 
 
 def open_executor(
@@ -23,7 +24,7 @@ def open_executor(
         return nullcontext(LOCAL)
     package = find_spec("ray")
     if package is None or package.origin is None:  # Without an origin it is only a folder.
-        raise UsageError('--ray needs Ray: in lapdata\'s folder, pip install ".[ray]"')
+        raise UsageError(f"--ray needs Ray: {install_command('ray')}")
     from lapdata.integrations.ray_cluster import cluster
 
     return cluster(ray, files, workspace, networks, device)

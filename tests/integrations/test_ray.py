@@ -273,7 +273,7 @@ def test_wrong_calls_are_refused_at_once(ray, cli, study, tmp_path, monkeypatch)
     with pytest.raises(UsageError, match="--ray is for pictures"):
         study.predict(study.root.parent / "case.mp4", "out", ray=ray)
     monkeypatch.setitem(sys.modules, "ray", None)
-    assert 'pip install ".[ray]"' in cli(*score, ray, status=2).err
+    assert '-m pip install "ray>=' in cli(*score, ray, status=2).err
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from lapdata.domain.errors import LapdataError, UsageError
 from lapdata.integrations.fiftyone.layout import DATASET, Layout, Sample
+from lapdata.system.extras import install_command
 
 BROWSE_LOCK = "browse.lock"
 
@@ -106,9 +107,7 @@ def find_mongod() -> str:
     try:
         bundled = distribution("fiftyone").locate_file("fiftyone/db/bin")
     except PackageNotFoundError as error:
-        raise LapdataError(
-            'browse needs FiftyOne: in lapdata\'s folder, pip install ".[browse]"'
-        ) from error
+        raise LapdataError(f"browse needs FiftyOne: {install_command('browse')}") from error
     if found := shutil.which("mongod", path=str(bundled)) or shutil.which("mongod"):
         return os.fspath(Path(found).absolute())
     raise LapdataError(

@@ -1,6 +1,8 @@
 """What stops the App from starting, each with a message that says what to do."""
 
+import shlex
 import socket
+import sys
 from importlib.metadata import PackageNotFoundError, PathDistribution
 
 import pytest
@@ -18,7 +20,9 @@ def test_without_the_extra(cli, monkeypatch):
         raise PackageNotFoundError(name)
 
     monkeypatch.setattr(app, "distribution", missing)
-    assert 'pip install ".[browse]"' in cli("browse", status=1).err
+    advice = shlex.split(cli("browse", status=1).err.partition("FiftyOne: ")[2])
+    assert advice[:4] == [sys.executable, "-m", "pip", "install"]
+    assert [name.partition(">=")[0] for name in advice[4:]] == ["fiftyone", "psutil"]
 
 
 @pytest.fixture
