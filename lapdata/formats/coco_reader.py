@@ -40,7 +40,7 @@ def read_coco(
 ) -> Iterator[Reading | Problem]:
     """A class that is none of the file's categories is unknown in its pictures."""
     images, annotations, categories = _lists(read_json(source, encoding))
-    if annotations and not any(record.get("segmentation") for record in annotations):
+    if annotations and not any(map(_is_segmented, annotations)):
         raise InputError("has no segmentation in any annotation; boxes alone give no pixels")
     names = {key: str(item.get("name") or key) for key, item in _by_id(categories).items()}
     pictures = _by_id(images)
@@ -121,10 +121,11 @@ class _File:
             stated = stated_length(image.get("width")), stated_length(image.get("height"))
             width, height = checked_size(picture, name, stated)
             check_shape_count(len(records))
+            drawn = [(record, self._region(record)) for record in records]
+            regions = [region for _, region in drawn if region]
             # An object with only a box is somewhere in it, so that is not background.
-            boxed = [self._box(record) for record in records if not record.get("segmentation")]
+            boxed = (self._box(record) for record, region in drawn if not region)
             boxes = [box for box in boxed if box]
-            regions = [self._region(record) for record in records if record.get("segmentation")]
             if isinstance(ignored := image.get(_IGNORE_KEY), dict):
                 regions.append(_Region(f'its "{_IGNORE_KEY}"', IGNORE, ignored))
             shapes = _shapes(boxes + regions, width, height)
@@ -144,7 +145,9 @@ class _File:
             raise InputError(f'its category {key} is not among the "categories"')
         return self.labels.resolve(self.names[key])
 
-    def _region(self, record: Record) -> _Region:
+    def _region(self, record: Record) -> _Region | None:
+        if not _is_segmented(record):
+            return None
         with naming(title := _title(record)):
             drawn = record["segmentation"]
             if not isinstance(drawn, list | dict):
@@ -152,7 +155,7 @@ class _File:
             if isinstance(drawn, list):
                 check_shape_count(len(drawn) if isinstance(drawn[0], list) else 1)
                 drawn = read_polygons(drawn)
-            return _Region(title, self._class_of(record), drawn)
+            return _Region(title, self._class_of(record), drawn) if drawn else None
 
     def _box(self, record: Record) -> _Region | None:
         with naming(title := _title(record)):
@@ -164,6 +167,10 @@ class _File:
                         corners = [x, y, x + wide, y, x + wide, y + high, x, y + high]
                         return _Region(title, IGNORE, read_polygons(corners))
         return None
+
+
+def _is_segmented(record: Record) -> bool:
+    return bool(drawn := record.get("segmentation")) and drawn != [[]]
 
 
 def _title(record: Record) -> str:

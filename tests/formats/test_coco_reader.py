@@ -80,8 +80,9 @@ def test_only_the_files_categories_were_looked_for(tmp_path):
     assert (drawn.looked_for, empty.looked_for, empty.shapes) == ({1, 3}, {1}, ())
 
 
-def test_an_object_with_only_a_box_is_not_background(tmp_path):
-    records = [annotation(), annotation([], 7, id=5, bbox=[15, 10, 10, 10]), annotation([], 7)]
+@pytest.mark.parametrize("empty", [[], None, [[]], [[15, 10, 10, 10]], [[15, 10], []]])
+def test_an_object_with_only_a_box_is_not_background(tmp_path, empty):
+    records = [annotation(), annotation(empty, 7, id=5, bbox=[15, 10, 10, 10]), annotation([], 7)]
     file = write_coco(tmp_path / "c.json", records)
     assert np.bincount(mask_of(file).ravel())[[1, 255]].tolist() == [100, 50]
     assert read(file)[0].warnings == ("annotation 5 has no segmentation, so its box is ignored",)
@@ -119,6 +120,7 @@ def test_a_bad_annotation_costs_only_its_picture(tmp_path, record, cause):
         ({"images": [image(width=0)]}, "states no image size"),
         ({"images": []}, "annotations for image 0"),
         ({"annotations": [annotation([], bbox=[1, 1, 5, 5])]}, "boxes alone"),
+        ({"annotations": [annotation([[]], bbox=[1, 1, 5, 5])]}, "boxes alone"),
     ],
 )
 def test_a_bad_file_is_named(tmp_path, keys, cause):
