@@ -14,6 +14,7 @@ from lapdata.domain.arrays import Picture
 from lapdata.domain.errors import naming
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.images import read_picture
+from lapdata.store.recorded import read_sound
 from lapdata.system.durable import write_whole
 from lapdata.system.executor import LOCAL, Executor
 from lapdata.system.parallel import in_threads
@@ -35,7 +36,7 @@ class Source:
 
     def picture(self) -> Picture:
         with naming(self.image):
-            return read_picture(self.image)
+            return read_picture(read_sound(self.image, self.checksum))
 
 
 class FrameCache:

@@ -1,15 +1,17 @@
 """The files that the database names, each with its SHA-256."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from lapdata.domain.errors import InputError
+from lapdata.domain.errors import InputError, naming
+from lapdata.domain.progress import Progress, no_progress
 from lapdata.store.tables import frames, runs
 from lapdata.system.durable import write_whole
+from lapdata.system.parallel import in_threads
 
 _TO_REPAIR = "run `lapdata verify --repair`"
 
@@ -54,6 +56,18 @@ def read_sound(file: Path, sha256: str) -> bytes:
     if hashlib.sha256(content).hexdigest() != sha256:
         raise InputError(f"has changed since it came in; {_TO_REPAIR}")
     return content
+
+
+def require_sound(pictures: Iterable[tuple[Path, str]], progress: Progress = no_progress) -> None:
+    """Before work that reads these files by their paths alone. Each comes with its SHA-256."""
+
+    def check(picture: tuple[Path, str]) -> None:
+        with naming(picture[0]):
+            read_sound(*picture)
+
+    distinct = dict.fromkeys(pictures)
+    for done, _ in enumerate(in_threads(check, distinct), 1):
+        progress("Checking pictures", done, len(distinct))
 
 
 def checksum_of(file: Path) -> str:

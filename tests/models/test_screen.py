@@ -12,6 +12,7 @@ from lapdata.domain.privacy import Sight
 from lapdata.models.encoder import ENCODER, FeatureCache
 from lapdata.models.screen import Screen, sight_of
 from lapdata.store.cache import Source
+from lapdata.store.recorded import checksum_of
 from tests.stand_in_encoder import stand_in_encoder  # noqa: F401
 
 BLACK = np.zeros((360, 640, 3), np.uint8)
@@ -40,7 +41,8 @@ def test_another_encoder_is_refused(stand_in_encoder):  # noqa: F811
 
 def test_features_of_other_weights_are_not_taken_from_the_cache(stand_in_encoder, tmp_path):  # noqa: F811
     (tmp_path / "board.png").write_bytes(cv2.imencode(".png", BOARD)[1].tobytes())
-    source, file = Source(tmp_path / "board.png", "ab"), tmp_path / ENCODER / "model.safetensors"
+    source = Source(tmp_path / "board.png", checksum_of(tmp_path / "board.png"))
+    file = tmp_path / ENCODER / "model.safetensors"
     file.parent.mkdir(parents=True)
     for content in (b"one", b"other", b"one"):
         file.write_bytes(content)

@@ -9,7 +9,7 @@ import torch
 from sqlalchemy import event, select, update
 
 from lapdata import Workspace
-from lapdata.domain.errors import UsageError
+from lapdata.domain.errors import InputError, UsageError
 from lapdata.domain.progress import no_progress
 from lapdata.formats.images import read_picture
 from lapdata.models import training
@@ -266,3 +266,12 @@ def test_an_unreadable_frame_is_a_problem_for_itself_alone(trained, tmp_path):
 def test_it_says_why_a_clip_run_has_no_onnx_file(trained, tmp_path):
     with pytest.raises(UsageError, match="clips of 5 frames"):
         trained[0].export_onnx(None, tmp_path / "run.onnx")
+
+
+def test_a_replaced_neighbour_stops_training_and_scoring(trained, tmp_path):
+    workspace = Workspace.open(shutil.copytree(trained[0].root, tmp_path, dirs_exist_ok=True))
+    named = {Path(frame.source).stem: frame for frame in workspace.frames()}
+    shutil.copy(named["v_0"].image, named["v_3"].image)
+    for use in workspace.evaluate, lambda: workspace.train("tiny"):
+        with pytest.raises(InputError, match=f"{Path(named['v_3'].image).name}: has changed"):
+            use()

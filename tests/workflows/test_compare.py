@@ -8,6 +8,7 @@ from sqlalchemy import update
 
 from lapdata import Workspace
 from lapdata.domain.errors import InputError, SplitError, UsageError, WeightsError
+from lapdata.domain.progress import no_progress
 from lapdata.store.tables import patients
 from lapdata.workflows.learning.runs import find_run
 from lapdata.workflows.scoring import compare_entrants
@@ -142,3 +143,17 @@ def test_one_runs_merge_holds_for_all_and_its_patients_are_refused(workspace):
         connection.execute(update(patients).where(patients.c.side == "train").values(side="test"))
     with pytest.raises(SplitError, match="fitted"):
         workspace.compare(["exact", "merged"], split="test")
+
+
+def test_a_runs_name_changes_with_its_val_frames_and_pictures_but_not_with_test(workspace):
+    def name():
+        terms = compare_entrants.Terms(None, 1, 0, (), "cpu")
+        return compare_entrants.plan_runs(workspace, ["tiny"], terms, no_progress)["tiny"]
+
+    first = name()
+    workspace.hold([workspace.frames(split="test")[0].id])
+    assert name() == first
+    workspace.hold([workspace.frames(split="val")[0].id])
+    assert (second := name()) != first
+    workspace.blackout(centre="", add=["0,0,20,20"])
+    assert name() not in (first, second)

@@ -8,7 +8,7 @@ from sqlalchemy import select, update
 
 import lapdata
 from lapdata import Workspace
-from lapdata.domain.errors import SplitError, UsageError
+from lapdata.domain.errors import InputError, SplitError, UsageError
 from lapdata.domain.review import Channel
 from lapdata.store.tables import frames, patients, proposals, revisions
 from lapdata.workflows.learning.examples import approved_examples
@@ -275,3 +275,20 @@ def test_a_run_keeps_its_merge_and_is_not_scored_on_a_later_class(workspace):
 )
 def test_wrong_calls(workspace, cli, arguments, status, message):
     assert message in cli("evaluate", *arguments, status=status).err
+
+
+def test_a_replaced_picture_gives_no_score(workspace):
+    workspace.split(fix=True)
+    first, second, *_ = workspace.frames(split="val")
+    shutil.copy(second.image, first.image)
+    with pytest.raises(InputError, match="has changed since it came in"):
+        workspace.evaluate()
+
+
+def test_the_truth_is_the_revision_whatever_happened_to_its_mask_file(workspace, masks):
+    before = workspace.evaluate(split="test", predictions=masks).summary
+    edited, damaged, *_ = approved_examples(workspace, ["test"])
+    cv2.imwrite(str(edited.mask), np.zeros((edited.height, edited.width), np.uint8))
+    damaged.mask.write_bytes(b"")
+    after = workspace.evaluate(split="test", predictions=masks).summary
+    assert after.mean.pooled["dice"].value == before.mean.pooled["dice"].value

@@ -1,5 +1,6 @@
 """`qc check` on drawn frames, with an encoder that goes by colour."""
 
+import shutil
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -260,3 +261,18 @@ def test_a_mistake_in_all_of_a_patients_frames_does_not_vouch_for_itself():
     frames = [frame(f"e{number}", wrong=True) for number in range(4)]
     first, *others = (Witness.of(patches, head) for patches, _ in frames)
     assert np.mean(second_opinion(first, others, GRID).argmax(0) == frames[0][1]) > 0.98
+
+
+@pytest.mark.slow
+def test_a_damaged_picture_is_named_without_learning_all_again(tmp_path, stand_in_encoder):  # noqa: F811
+    workspace = planted_workspace(tmp_path, dict.fromkeys("abcd", "train"), frames=2)
+    workspace.split(fix=True)
+    first, second, *_ = workspace.frames()
+    shutil.copy(second.image, first.image)
+    assert [problem.source for problem in workspace.check().problems] == [first.image]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(qc_model, "Judge", None)
+        assert [problem.source for problem in workspace.check().problems] == [first.image]
+    workspace.verify(repair=True)
+    assert not workspace.check().problems
+    assert summarise_findings(workspace).checked_by_model == 8

@@ -3,6 +3,7 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from lapdata import Workspace
 from lapdata.domain.errors import InputError
 from lapdata.domain.review import Decision
 from lapdata.formats.masks import encode_mask
+from lapdata.store.cache import FrameCache, Source
 from lapdata.store.intake_lock import intake_lock
+from lapdata.store.recorded import recorded_files
 from lapdata.store.soundness import damage_of
 from lapdata.workflows.privacy.screening import admit
 from tests.kept import (
@@ -239,7 +242,11 @@ def test_a_damaged_picture_gets_no_sound_copy_and_goes_into_no_pack(tmp_path):
 def test_a_repair_forgets_what_was_computed_from_a_damaged_picture(tmp_path):
     workspace = screened_workspace(tmp_path, on=False)
     swapped(workspace)
-    workspace.select(1)
+    with workspace.reading() as connection:
+        sources = [Source(Path(file.name), file.sha256) for file in recorded_files(connection)]
+    # As a run's scores, which are made from the files themselves.
+    scores = FrameCache(workspace.root, "scores", lambda given: ({} for _ in given), read=str)
+    scores.fill(sources, "Scoring")
     assert len(contents(workspace.root, "cache/**/*")) == 2
     workspace.verify(repair=True)
     assert len(contents(workspace.root, "cache/**/*")) == 1

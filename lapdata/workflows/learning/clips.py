@@ -11,6 +11,7 @@ from sqlalchemy import select, tuple_
 from lapdata.domain.clips import CLIP_FRAMES, clip_around
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.store.gate import NOT_HELD
+from lapdata.store.recorded import require_sound
 from lapdata.store.reviews import TIME_ORDER, among
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames
@@ -72,6 +73,19 @@ def admitted_clips(
             return clips
         admit(store, new, progress)
         seen |= new
+
+
+def sound_clips(
+    store: Store,
+    frame_ids: Collection[str],
+    spacing_s: float | None,
+    length: int,
+    progress: Progress,
+) -> dict[str, Clip]:
+    """As `admitted_clips`, for fitting and scoring: every picture is the one on record."""
+    clips = admitted_clips(store, frame_ids, spacing_s, length, progress)
+    require_sound(((one.image, one.checksum) for clip in clips.values() for one in clip), progress)
+    return clips
 
 
 def usual_spacing(store: Store, frame_ids: Collection[str]) -> float | None:

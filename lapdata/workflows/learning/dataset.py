@@ -22,10 +22,11 @@ from lapdata.formats.picture_files import NOT_FOUND, is_within_reach
 from lapdata.formats.text import read_text
 from lapdata.geometry.rasterise import rasterise
 from lapdata.models.dataset import FrameDataset, Item, LabelledFrame
+from lapdata.store.recorded import require_sound
 from lapdata.store.settings import SETTINGS_FILE
 from lapdata.store.store import Store
 from lapdata.store.tables import revisions
-from lapdata.workflows.learning.examples import approved_examples, approved_frames
+from lapdata.workflows.learning.examples import approved_examples, approved_frames, mend_masks
 from lapdata.workflows.publishing.export_layout import Layout
 from lapdata.workflows.splits.splitting import fix_split
 
@@ -62,6 +63,8 @@ def _from_workspace(store: Store, split: str) -> _Read:
     fix_split(store)
     if not (examples := approved_examples(store, [split])):
         raise UsageError(f"there is no approved, usable frame in {split}; see `lapdata status`")
+    require_sound((example.image, example.checksum) for example in examples)
+    mend_masks(store, examples)
     # Of all sides, so that they have the same classes.
     distinct = approved_frames().with_only_columns(revisions.c.looked_for).order_by(None).distinct()
     with store.reading() as connection:

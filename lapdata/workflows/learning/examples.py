@@ -1,18 +1,19 @@
 """Approved frames: the only ones that training, scores and exports may use."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 from sqlalchemy import Select, exists, select
 
-from lapdata.domain.errors import LapdataError
+from lapdata.domain.errors import InputError, LapdataError
 from lapdata.domain.examples import Example
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.review import State
-from lapdata.formats.masks import encode_mask
-from lapdata.geometry.rasterise import rasterise
+from lapdata.formats.masks import encode_mask, read_mask
+from lapdata.geometry.rasterise import class_areas, rasterise
 from lapdata.store.gate import NOT_HELD, PASSES_GATE
-from lapdata.store.reviews import TIME_ORDER, read_annotations
+from lapdata.store.reviews import TIME_ORDER, among, read_annotations
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, patients, revisions
 from lapdata.system.durable import write_whole
@@ -98,6 +99,26 @@ def examples_of(
         _paint(store, missing[start : start + _BATCH])
         progress("Painting masks", min(start + _BATCH, len(missing)), len(missing))
     return examples
+
+
+def mend_masks(store: Store, examples: Sequence[Example], progress: Progress = no_progress) -> None:
+    """Paint again each mask that is damaged, or has other areas than its revision."""
+
+    def is_wrong(example: Example) -> bool:
+        try:
+            found = class_areas(read_mask(example.mask))
+        except InputError:
+            return True
+        return found != {int(value): area for value, area in areas[example.revision].items()}
+
+    for start in range(0, len(examples), _BATCH):
+        batch = examples[start : start + _BATCH]
+        theirs = among(revisions.c.id, (example.revision for example in batch))
+        with store.reading() as connection:
+            rows = connection.execute(select(*revisions.c["id", "areas"]).where(theirs))
+            areas = {row.id: row.areas for row in rows}
+        _paint(store, list(compress(batch, in_threads(is_wrong, batch))))
+        progress("Checking masks", start + len(batch), len(examples))
 
 
 def mask_name(frame_id: str, digest: str) -> str:

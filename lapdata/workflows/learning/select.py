@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from sqlalchemy import func, insert, select, update
 
-from lapdata.domain.errors import SplitError, UsageError, WeightsError, naming
+from lapdata.domain.errors import SplitError, UsageError, WeightsError
 from lapdata.domain.patients import HELD_OUT_SIDES, Side
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.review import State
-from lapdata.formats.images import read_picture
 from lapdata.selection.spacing import Lineup, evenly_by_patient
 from lapdata.selection.strategies import DEFAULT_POOL, Choice, Strategy, choose
+from lapdata.store.cache import Source
 from lapdata.store.gate import PASSES_GATE
 from lapdata.store.pages import SELECTION_SHEET
 from lapdata.store.reviews import NOT_EXCLUDED, among
@@ -194,12 +194,15 @@ def _write_sheet(store: Store, chosen: Sequence[FrameInfo]) -> Path:
     from lapdata.formats.contact_sheet import Tile, encode_sheet, tile
 
     def tile_of(frame: FrameInfo) -> Tile:
-        with naming(frame.image):
-            picture = read_picture(Path(frame.image))
+        picture = sources[frame.id].picture()
         title = "   ".join(filter(None, (frame.id[:8], frame.patient, frame.split, *frame.flags)))
         return tile(picture, title, frame.reason or "")
 
     shown = chosen[:: -(-len(chosen) // _MOST_ON_SHEET)]
+    files = select(*frames.c["id", "image", "sha256"])
+    with store.reading() as connection:
+        rows = connection.execute(files.where(among(frames.c.id, (frame.id for frame in shown))))
+        sources = {row.id: Source(store.root / row.image, row.sha256) for row in rows}
     sheet = store.root / SELECTION_SHEET
     write_whole(sheet, encode_sheet(list(in_threads(tile_of, shown))), sync=False)
     return sheet

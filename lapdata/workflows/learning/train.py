@@ -17,11 +17,12 @@ from lapdata.domain.examples import Example
 from lapdata.domain.merging import Merge
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.models.reports import Outcome, TrainingStatus, Watch, no_watch
+from lapdata.store.recorded import require_sound
 from lapdata.store.store import Store
 from lapdata.system import torchrun
 from lapdata.workflows.learning import runs
-from lapdata.workflows.learning.clips import admitted_clips, find_clips, usual_spacing
-from lapdata.workflows.learning.examples import approved_examples, require_approved
+from lapdata.workflows.learning.clips import find_clips, sound_clips, usual_spacing
+from lapdata.workflows.learning.examples import approved_examples, mend_masks, require_approved
 from lapdata.workflows.learning.runs import Run
 from lapdata.workflows.splits.splitting import fix_split
 
@@ -138,6 +139,9 @@ def train(
         if network.clip_frames > 1 and not card.outcome:
             card = _with_spacing(store, run, card, fitted)
             fitted, tuned = (_with_clips(store, card, each, progress) for each in (fitted, tuned))
+        elif not card.outcome:
+            require_sound(((e.image, e.checksum) for e in fitted + tuned), progress)
+        mend_masks(store, fitted + tuned, progress)
         if not fitted:
             raise LapdataError(
                 f'every frame of run "{name}" is now held or erased; give another --name'
@@ -214,7 +218,7 @@ def _with_clips(
 ) -> list[Example]:
     """Less any example that the screening of its neighbours holds."""
     ids, frames = [example.frame for example in examples], card.recipe.network.clip_frames
-    clips = admitted_clips(store, ids, card.spacing_s, frames, progress)
+    clips = sound_clips(store, ids, card.spacing_s, frames, progress)
     return [
         replace(example, clip=tuple(one.image for one in clips[example.frame]))
         for example in examples

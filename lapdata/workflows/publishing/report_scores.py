@@ -14,11 +14,11 @@ from lapdata.domain.classes import LabelClass
 from lapdata.domain.errors import InputError
 from lapdata.domain.merging import Merge
 from lapdata.domain.patients import USABLE_SIDES
-from lapdata.formats.images import read_picture
 from lapdata.formats.masks import read_mask
 from lapdata.formats.overlay import Overlay
 from lapdata.metrics.frames import Conventions
 from lapdata.metrics.summary import Summary
+from lapdata.store.cache import Source
 from lapdata.store.gate import PASSES_GATE
 from lapdata.store.store import Store
 from lapdata.store.tables import frames, patients
@@ -140,7 +140,7 @@ def _shown(
     if row is None:
         return None
     try:
-        picture = Image.fromarray(read_picture(store.root / row.image))
+        picture = Image.fromarray(Source(store.root / row.image, specimen.checksum).picture())
     except InputError:
         return None
     return row.pseudonym, list(_jpegs(picture, specimen, classes))

@@ -19,6 +19,7 @@ from lapdata.models.witnesses import Witness, second_opinion
 from lapdata.qc.sight import CELLS, SIZE, Floats, Sight, stretched
 from lapdata.qc.signs import Sign, planted_signs, signs_of
 from lapdata.store.cache import Source
+from lapdata.store.recorded import read_sound
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow
 from lapdata.system.parallel import in_threads
@@ -85,7 +86,7 @@ class Looking:
         def opened(row: AnyRow) -> _Opened | None:
             source = self._source(row)
             try:
-                picture = shrunk(read_picture(source.image), SIZE)
+                picture = shrunk(read_picture(read_sound(source.image, source.checksum)), SIZE)
             except InputError as error:
                 self.problems[row.id] = Problem(str(source.image), str(error))
                 return None

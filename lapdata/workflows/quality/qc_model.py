@@ -9,7 +9,7 @@ from itertools import groupby
 from sqlalchemy import Connection, select
 
 from lapdata.domain.classes import ClassSet
-from lapdata.domain.errors import SplitError
+from lapdata.domain.errors import InputError, Problem, SplitError
 from lapdata.domain.patients import Side
 from lapdata.domain.progress import Progress
 from lapdata.qc.evidence import Judge
@@ -17,9 +17,10 @@ from lapdata.qc.signs import Sign
 from lapdata.qc.thresholds import Thresholds
 from lapdata.store.findings import IN_TRAINING, Checked, last_checks, replace_findings
 from lapdata.store.gate import PASSES_GATE
+from lapdata.store.recorded import read_sound
 from lapdata.store.split_plan import read_plan
 from lapdata.store.store import Store
-from lapdata.store.tables import frames, patients
+from lapdata.store.tables import AnyRow, frames, patients
 from lapdata.workflows.privacy.screening import admit_where
 from lapdata.workflows.quality.qc_rules import CHECKABLE, Block, Pass, basis_of
 from lapdata.workflows.splits.links import linked_groups
@@ -47,9 +48,10 @@ def check_by_model(
         known = last_checks(connection, by_model=True)
     _require_patients(len({block.group for block in blocks}), limits)
     bases = bases_of(blocks, classes, limits)
-    due = [b for b in blocks if any(known.get(row.id) != bases[b.group] for row in b.rows)]
-    if not due:
-        return Pass(_size(blocks), [])
+    stale = [(b, row) for b in blocks for row in b.rows if known.get(row.id) != bases[b.group]]
+    if (damaged := _if_all_damaged(store, [row for _, row in stale])) is not None:
+        return Pass(_size(blocks), damaged)
+    due = list(dict.fromkeys(block for block, _ in stale))
 
     from lapdata.workflows.quality.qc_looking import Looking
 
@@ -71,6 +73,19 @@ def check_by_model(
             replace_findings(connection, done, by_model=True)
         progress("Checking by model", number, len(due))
     return Pass(_size(blocks), list(looking.problems.values()))
+
+
+def _if_all_damaged(store: Store, rows: Sequence[AnyRow]) -> list[Problem] | None:
+    """A frame with a damaged picture stays due, and no model is learnt for such frames alone."""
+    problems = []
+    for row in rows:
+        try:
+            read_sound(store.root / row.image, row.sha256)
+        except InputError as error:
+            problems.append(Problem(str(store.root / row.image), str(error)))
+        else:
+            return None
+    return problems
 
 
 def _fix_split_if_of_use(store: Store, limits: Thresholds, progress: Progress) -> None:

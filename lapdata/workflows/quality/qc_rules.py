@@ -24,6 +24,7 @@ from lapdata.qc.shapes import shape_doubts
 from lapdata.qc.thresholds import Thresholds
 from lapdata.store.findings import Checked, is_checked, last_checks, replace_findings
 from lapdata.store.gate import NOT_HELD
+from lapdata.store.recorded import read_sound
 from lapdata.store.reviews import TIME_ORDER, among, read_annotations
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, answers, frames, revisions
@@ -172,7 +173,7 @@ def _check(
         doubts = shape_doubts(shapes[row.id], mask, classes, limits)
         doubts += haste_doubts(row.changed, row.seconds, limits)
         try:
-            picture = read_picture(store.root / row.image)
+            picture = read_picture(read_sound(store.root / row.image, row.sha256))
         except InputError as error:
             problems[row.id] = Problem(str(store.root / row.image), str(error))
             return doubts

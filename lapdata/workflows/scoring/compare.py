@@ -186,7 +186,8 @@ class _Field:
         record = next(known for known in describe_runs(self._store) if known.name == run.name)
         predictor = Predictor.load(run.folder, device, onnx=False)
         judge = replace(self._judge, knows=self._knows[name])
-        predictions = predictor.predict_files(clips_for(self._store, predictor, self.examples))
+        clips = clips_for(self._store, predictor, self.examples, self._progress)
+        predictions = predictor.predict_files(clips)
         judged = in_threads(lambda pair: judge.mask(pair[0], pair[1].mask()), predictions)
         scored, network, outcome = self._total(name, judged), predictor.network, record.outcome
         if outcome is None:

@@ -13,7 +13,7 @@ from lapdata.domain.merging import Merge
 from lapdata.domain.progress import Progress
 from lapdata.models.reports import Watch
 from lapdata.store.store import Store
-from lapdata.system.assets import bundled
+from lapdata.system.assets import tomls_in
 from lapdata.system.durable import write_whole
 from lapdata.workflows.learning.clips import admitted_clips, usual_spacing
 from lapdata.workflows.learning.examples import approved_examples
@@ -53,8 +53,7 @@ class Entrants:
 
 def find_entrants(store: Store, models: Sequence[Path | str], terms: Terms) -> Entrants:
     """A name that is both a recipe's and a run's means the recipe if there is a budget."""
-    folders = (bundled("models"), store.root / "models")
-    recipes = {file.stem for folder in folders for file in folder.glob("*.toml")}
+    recipes = set(tomls_in("models", store.root))
     runs = {run.name for run in list_runs(store)}
     found = Entrants([os.fspath(model) for model in models], {}, {}, [])
     for model, name in zip(models, found.names, strict=True):
@@ -103,14 +102,17 @@ def plan_runs(
         for name in recipes
     ]
     hardware = describe_hardware(choose_device(terms.device))
-    _admit_neighbours(store, [card.recipe.network for card in cards], progress)
+    # Screening a neighbour can hold an approved frame, which then no recipe may be fitted on.
+    for card in cards:
+        _clip_pictures(store, card.recipe.network, progress)
     examples = approved_examples(store, ["train", "val"], progress)
-    fitted = [example.revision for example in examples if example.split == "train"]
-    shared = repr((terms.epochs, terms.minutes and hardware, fitted))
+    used = [(example.split, example.revision, example.checksum) for example in examples]
+    shared = repr((terms.epochs, terms.minutes and hardware, used))
     known = {run.name for run in list_runs(store)}
     names = {}
     for done, card in enumerate(cards, 1):
-        digest = hashlib.sha256((shared + card.model_dump_json()).encode()).hexdigest()
+        own = card.model_dump_json() + _clip_pictures(store, card.recipe.network, progress)
+        digest = hashlib.sha256((shared + own).encode()).hexdigest()
         stem = re.sub(r"^\W|[^\w.\-]", "_", card.recipe_name)[:_LONGEST_STEM]
         names[card.recipe_name] = name = f"{stem}-{digest[:8]}"
         if name not in known:
@@ -119,21 +121,17 @@ def plan_runs(
     return names
 
 
-def _admit_neighbours(
-    store: Store, networks: Sequence["NetworkOptions"], progress: Progress
-) -> None:
-    """Screening a neighbour can hold an approved frame, which then no recipe may be fitted on."""
+def _clip_pictures(store: Store, network: "NetworkOptions", progress: Progress) -> str:
+    """The checksums of all the clips that this network would see, which then pass the gate."""
     from lapdata.models.clip_segmenter import ClipOptions
 
-    layouts = {
-        (network.spacing_s, network.clip_frames)
-        for network in networks
-        if isinstance(network, ClipOptions) and network.clip_frames > 1
-    }
-    for spacing_s, length in layouts:
-        examples = approved_examples(store, ["train", "val"], progress)
-        usual_s = usual_spacing(store, [e.frame for e in examples if e.split == "train"])
-        admitted_clips(store, [e.frame for e in examples], spacing_s or usual_s, length, progress)
+    if not isinstance(network, ClipOptions) or network.clip_frames == 1:
+        return ""
+    examples = approved_examples(store, ["train", "val"], progress)
+    fitted, ids = [e.frame for e in examples if e.split == "train"], [e.frame for e in examples]
+    spacing_s = network.spacing_s or usual_spacing(store, fitted)
+    clips = admitted_clips(store, ids, spacing_s, network.clip_frames, progress)
+    return "".join(one.checksum for clip in clips.values() for one in clip)
 
 
 def trained(store: Store, recipe: str, name: str, terms: Terms, watch: Watch) -> Run:

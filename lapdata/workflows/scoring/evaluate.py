@@ -18,13 +18,14 @@ from lapdata.formats.images import read_picture
 from lapdata.metrics.frames import Conventions
 from lapdata.metrics.speed import frames_per_second
 from lapdata.metrics.summary import Summary, summarise
+from lapdata.store.recorded import require_sound
 from lapdata.store.store import Store
 from lapdata.store.tables import events
 from lapdata.system.executor import Once
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.executors import open_executor
-from lapdata.workflows.learning.clips import admitted_clips
-from lapdata.workflows.learning.examples import approved_examples, require_approved
+from lapdata.workflows.learning.clips import sound_clips
+from lapdata.workflows.learning.examples import approved_examples, mend_masks, require_approved
 from lapdata.workflows.learning.predict_frames import RunModel, clip_files
 from lapdata.workflows.learning.runs import Run, find_run, used_patients
 from lapdata.workflows.scoring.browse_relabel import MODEL_INFLUENCE
@@ -101,7 +102,10 @@ def evaluate(
     with cluster as executor:
         outcomes: Iterable[Judged | Problem] = (
             model.predict(
-                executor, judge.prediction, clips_for(store, model, examples), batch=JUDGED_AT_ONCE
+                executor,
+                judge.prediction,
+                clips_for(store, model, examples, progress),
+                batch=JUDGED_AT_ONCE,
             )
             if isinstance(source, Run)
             else source.judged(judge, examples, notes, executor)
@@ -183,7 +187,9 @@ def held_out(
     ):
         if biased:
             notes.append(f"Frames {outcome} because {cause}: {biased}.")
-    return approved if include_model_chosen else unbiased
+    scored = approved if include_model_chosen else unbiased
+    mend_masks(store, scored, progress)
+    return scored
 
 
 def note_relabelled(store: Store, examples: Sequence[Example], notes: list[str]) -> list[str]:
@@ -214,12 +220,14 @@ def _picture(example: Example) -> tuple[Example, Picture]:
 
 
 def clips_for(
-    store: Store, model: "RunModel | Predictor", examples: Sequence[Example]
+    store: Store, model: "RunModel | Predictor", examples: Sequence[Example], progress: Progress
 ) -> Iterator[tuple[Example, list[Path]]]:
     """Neighbours pass the gate as in training, so that a clip is blacked out in all its frames."""
     if model.spacing_s:
         ids = [example.frame for example in examples]
-        admitted_clips(store, ids, model.spacing_s, model.clip_frames)
+        sound_clips(store, ids, model.spacing_s, model.clip_frames, progress)
+    else:
+        require_sound(((e.image, e.checksum) for e in examples), progress)
     return clip_files(store, model, ((e, e.frame, e.image) for e in examples))
 
 
