@@ -1,8 +1,9 @@
 """The privacy gate: the one test that a frame passes before a person or an export gets it."""
 
-from sqlalchemy import Boolean, ColumnElement, Text, case, false, func, select, true
+from sqlalchemy import Boolean, ColumnElement, Text, case, exists, false, func, select, true
 
-from lapdata.store.tables import blackouts, frames, patients
+from lapdata.domain.classes import BACKGROUND, IGNORE
+from lapdata.store.tables import blackouts, frames, patients, revisions
 
 
 def _regions_where(condition: ColumnElement[bool]) -> ColumnElement[str]:
@@ -22,13 +23,23 @@ NOT_HELD = frames.c.held == false()
 """For pools and counts. Such a frame may not have been screened yet."""
 
 IS_IMPORTED = frames.c.chosen_by == "import"
-"""Somebody has annotated the picture, so it is screened only on request."""
+
+_DRAWN = revisions.alias("drawn")
+_BLANK_AREAS = (f'$."{BACKGROUND}"', f'$."{IGNORE}"')
+IS_VOUCHED_FOR = IS_IMPORTED & exists().where(
+    _DRAWN.c.frame_id == frames.c.id,
+    func.json_remove(_DRAWN.c.areas, *_BLANK_AREAS, type_=Text) != "{}",
+).correlate(frames)
+"""Somebody has labelled anatomy or an instrument in it, so it is screened only on request.
+
+An empty annotation vouches for nothing: it is just what a frame outside the body gets.
+"""
 
 IS_CLEARED = (
     func.screen_is_off(type_=Boolean)
     | (frames.c.cleared == true())
     | (frames.c.by_hand == true())
-    | IS_IMPORTED
+    | IS_VOUCHED_FOR
 )
 
 PASSES_GATE = NOT_HELD & IS_CLEARED & (frames.c.blackout == REGIONS)

@@ -1,5 +1,9 @@
 """The gate itself, with a stand-in for the screen's model."""
 
+from pathlib import Path
+
+import cv2
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,7 +16,7 @@ from lapdata.store.tables import frames
 from lapdata.workflows.privacy.screening import admit
 from lapdata.workflows.privacy.video_privacy import video_privacy
 from lapdata.workflows.review.queues import open_tasks
-from tests.screened import film, holds, screened_workspace, with_screen
+from tests.screened import film, holds, picture_of, screened_workspace, with_screen
 from tests.workspaces import approved_workspace, write_dataset
 
 
@@ -125,7 +129,7 @@ def test_turning_the_screen_on_again_leaves_nothing_cleared_unseen(workspace, st
     assert [task.frame for task in open_tasks(on)] == ids[3:]
 
 
-def test_imported_pictures_are_screened_only_on_request(tmp_path, stand_in_screen):
+def test_labelled_imports_are_screened_only_on_request(tmp_path, stand_in_screen):
     workspace = with_screen(approved_workspace(tmp_path))
     assert (workspace.screen().imported, stand_in_screen.seen, len(passing(workspace))) == (8, 0, 8)
     assert (workspace.screen(imported=True).imported, stand_in_screen.seen) == (0, 8)
@@ -138,6 +142,46 @@ def test_an_ingested_still_is_screened_and_an_unreadable_one_held(workspace, tmp
     (workspace.root / broken.image).write_bytes(b"")
     assert admit(workspace, [sound.id, broken.id]) == {sound.id}
     assert "cannot be read" in workspace.log(broken.id).entries[-1].detail
+
+
+def test_an_import_with_nothing_labelled_is_screened_before_it_leaves(workspace, tmp_path):
+    data = write_dataset(tmp_path / "data", {"a": "train", "b": "train", "c": "train"}, 1)
+    for name, letter in ("a_0.png", "X"), ("b_0.png", "."):
+        picture = picture_of(letter, name)
+        cv2.imwrite(str(data / "images" / name), picture[..., ::-1])
+        cv2.imwrite(str(data / "masks" / name), np.zeros(picture.shape[:2], np.uint8))
+    workspace.import_annotations(data, patients=data / "patients.csv", approved=True)
+    room, tissue, labelled = (frame.id for frame in workspace.frames())
+    assert passing(workspace) == {labelled}
+    workspace.export(tmp_path / "out", split="none")
+    assert {file.stem for file in (tmp_path / "out").rglob("*.png")} == {tissue, labelled}
+    assert holds(workspace, [room]) == "H"
+
+
+@pytest.mark.parametrize(
+    ("script", "after"), [(".......", "......."), ("...X...", ".HHHHH."), (".X.....", "HHHH...")]
+)
+def test_a_frame_held_as_damaged_is_judged_afresh_once_repaired(workspace, script, after):
+    ids = film(workspace, "a", script)
+    Path(workspace.frames()[3].image).write_bytes(b"")
+    workspace.screen()
+    workspace.screen()
+    assert holds(workspace, ids)[3] == "H"
+    assert not workspace.verify(repair=True).faults
+    assert holds(workspace, ids) == after
+    assert not workspace.verify().faults
+
+
+def test_a_damaged_frame_that_is_held_by_hand_stays_held(workspace):
+    ids = film(workspace, "a", "..")
+    for frame in workspace.frames():
+        Path(frame.image).write_bytes(b"")
+    workspace.screen()
+    workspace.hold(ids[:1])
+    with_screen(workspace, on=False).verify(repair=True)
+    assert holds(workspace, ids) == "HH"
+    with_screen(workspace).screen()
+    assert holds(workspace, ids) == "H."
 
 
 def test_without_weights_nothing_passes_and_the_message_says_how_to_get_them(tmp_path):

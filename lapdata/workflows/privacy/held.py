@@ -11,14 +11,14 @@ from lapdata.domain.privacy import HELD_BECAUSE, IN_MARGIN
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.segments import clock
 from lapdata.formats.gate_pages import Figure, Strip, encode_held
-from lapdata.store.gate import IS_CLEARED, IS_IMPORTED, NOT_HELD
+from lapdata.store.gate import IS_CLEARED, IS_VOUCHED_FOR, NOT_HELD
 from lapdata.store.pages import HELD_PAGE
 from lapdata.store.reviews import TIME_ORDER
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, patients
 from lapdata.system.durable import write_whole
 from lapdata.workflows.executors import open_executor
-from lapdata.workflows.privacy.screening import Gate
+from lapdata.workflows.privacy.screening import HELD_UNREAD, Gate
 
 _ID_SHOWN = 10
 _STILLS_IN_A_ROW = 50
@@ -44,7 +44,7 @@ class Stretch:
 @dataclass(frozen=True, slots=True)
 class HeldResult:
     """Counts of frames. `unscreened` ones wait behind the gate until something needs them.
-    `imported` ones pass without having been screened."""
+    `imported` ones hold a label, and so pass without having been screened."""
 
     frames: int
     held: int
@@ -63,16 +63,17 @@ def screen(
     ray: str | None = None,
     progress: Progress = no_progress,
 ) -> HeldResult:
-    """Screen every ingested frame that has not been, and with `imported` the annotated pictures
-    from `import` too. Then as `held`. It screens nothing while the screen is off.
+    """Screen every frame that has not been, or whose file was damaged. Pictures from `import` in
+    which something is labelled need `imported`.
+
+    Then as `held`. It screens nothing while the screen is off.
 
     `ray` is the address of a cluster to work on.
     """
     if not store.settings.screen:
         return held(store)
-    wanted = select(frames.c.id).where(
-        frames.c.cleared == false(), true() if imported else ~IS_IMPORTED
-    )
+    waiting = (frames.c.cleared == false()) & (true() if imported else ~IS_VOUCHED_FOR)
+    wanted = select(frames.c.id).where(waiting | HELD_UNREAD)
     with store.reading() as connection:
         frame_ids = connection.scalars(wanted.order_by(*TIME_ORDER)).all()
     with open_executor(ray, workspace=store.root, networks=True, device=device) as executor:
@@ -86,7 +87,7 @@ def held(store: Store) -> HeldResult:
         func.count(),
         func.count().filter(~NOT_HELD),
         func.count().filter(NOT_HELD, ~IS_CLEARED),
-        func.count().filter(NOT_HELD, IS_IMPORTED, frames.c.sight.is_(None)),
+        func.count().filter(NOT_HELD, IS_VOUCHED_FOR, frames.c.sight.is_(None)),
     )
     own = frames.c["id", "original_image", "held", "by_hand", "sight"]
     theirs = select(*own, *TIME_ORDER, patients.c.pseudonym).join_from(frames, patients)

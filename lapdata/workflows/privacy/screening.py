@@ -16,7 +16,7 @@ from lapdata.domain.errors import InputError, WeightsError
 from lapdata.domain.privacy import HELD_BECAUSE, IN_MARGIN, Sight
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.formats.images import read_picture
-from lapdata.store.gate import IS_CLEARED, IS_IMPORTED, NOT_HELD, PASSES_GATE
+from lapdata.store.gate import IS_CLEARED, IS_VOUCHED_FOR, NOT_HELD, PASSES_GATE
 from lapdata.store.recorded import read_sound
 from lapdata.store.reviews import TIME_ORDER, among
 from lapdata.store.store import Store
@@ -35,6 +35,9 @@ Result = TypeVar("Result")
 _BATCH = 200
 _FRAMES_AT_ONCE = 50
 
+HELD_UNREAD = ~NOT_HELD & (frames.c.sight == Sight.UNREADABLE) & (frames.c.by_hand == false())
+"""Held for a damaged file. `Gate.screen` judges such a frame afresh."""
+
 
 def admit(store: Store, frame_ids: Iterable[str], progress: Progress = no_progress) -> set[str]:
     """Screen and black out whichever of these frames still need it. Returns those that pass.
@@ -49,6 +52,14 @@ def admit_where(
 ) -> None:
     """As `admit`, for the frames that meet some conditions on `frames`."""
     Gate(store, progress).admit_where(*conditions)
+
+
+def screen_repaired(store: Store, progress: Progress) -> None:
+    """Look again at the frames that were held for a damaged file."""
+    with store.reading() as connection:
+        frame_ids = connection.scalars(select(frames.c.id).where(HELD_UNREAD)).all()
+    if frame_ids and store.settings.screen:
+        Gate(store, progress).screen(frame_ids)
 
 
 class _NotAdmittedError(Exception):
@@ -121,7 +132,7 @@ class Gate:
                 own = among(frames.c.id, batch)
                 near = among(frames.c.id, margins.with_neighbours(connection, batch))
                 unseen = select(*frames.c["id", "original_image", "original_sha256"]).where(
-                    near, own | ~IS_IMPORTED, frames.c.sight.is_(None)
+                    near, own | ~IS_VOUCHED_FOR, frames.c.sight.is_(None) | (own & HELD_UNREAD)
                 )
                 rows = [row for row in connection.execute(unseen) if row.id not in asked]
             asked.update(row.id for row in rows)
@@ -171,6 +182,10 @@ class ScreenWeightsError(WeightsError):
 
 def _record(desk: Desk, margins: Margins, batch: Sequence[str], sights: dict[str, Sight]) -> None:
     execute = desk.connection.execute
+    read = among(frames.c.id, (f for f, sight in sights.items() if sight != Sight.UNREADABLE))
+    freed = update(frames).where(read, HELD_UNREAD).values(held=False).returning(frames.c.id)
+    for frame in desk.connection.scalars(freed).all():
+        desk.note(frame, "released", "its picture can be read again")
     if sights:
         seen = [{"frame": frame, "sight": sight} for frame, sight in sights.items()]
         execute(update(frames).where(frames.c.id == bindparam("frame")), seen)

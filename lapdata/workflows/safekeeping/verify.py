@@ -28,6 +28,7 @@ from lapdata.system.durable import is_partial
 from lapdata.system.parallel import in_processes, in_threads
 from lapdata.workflows.intake.moved_videos import follow_videos, moved_videos
 from lapdata.workflows.learning.examples import mask_name
+from lapdata.workflows.privacy.screening import ScreenWeightsError, screen_repaired
 from lapdata.workflows.safekeeping.rebuilding import rebuild
 from lapdata.workflows.safekeeping.verify_patients import (
     leak_faults,
@@ -70,7 +71,7 @@ def verify(
     """Check the workspace. By default it writes nothing there.
 
     `videos` are folders in which it first looks for videos that have moved, by their content.
-    `repair` makes files and triggers again, and never changes a row.
+    `repair` makes files and triggers again, and screens the frames that were held as damaged.
     """
     folders = [Path(folder) for folder in one_or_many(videos)]
     found, leaks = follow_videos(store, folders, progress) if folders else ([], [])
@@ -112,6 +113,10 @@ def _verify(store: Store, repair: bool, progress: Progress) -> VerifyResult:
             return result
         lost = rebuild(store, record, damaged, progress)
     _restore_guards(store, [fault.source for fault in faults if fault.check is Check.TRIGGERS])
+    try:
+        screen_repaired(store, progress)
+    except ScreenWeightsError as error:
+        notes.append(f"Frames that were held as damaged wait for `lapdata qc screen`: {error}.")
     return _after_repair(result, lost)
 
 
