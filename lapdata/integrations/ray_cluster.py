@@ -147,7 +147,13 @@ def _survey(paths: list[str]) -> Callable[[], tuple[str | None, list[object]]]:
         # The sources, since two checkouts have one version number.
         package, code = find_spec("lapdata"), None
         if package and package.origin:
-            sources = sorted(Path(package.origin).parent.rglob("*.py"))
+            folder = Path(package.origin).parent
+            in_wheel = folder / "_bundled"
+            sources = [
+                file for file in sorted(folder.rglob("*.py")) if in_wheel not in file.parents
+            ]
+            # Of the shipped data, workers read only the screen's function.
+            sources += (in_wheel if in_wheel.is_dir() else folder.parent).glob("qc/*.json")
             code = sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
         return code, [stamp(Path(path)) for path in paths]
 
