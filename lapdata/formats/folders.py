@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Callable, Container, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -15,14 +15,22 @@ def visible_files(path: Path) -> list[Path]:
         raise InputError("does not exist")
     if not path.is_dir():
         return [path]
-    files: list[Path] = []
-    for folder, subfolders, names in os.walk(path, onerror=_unreadable, followlinks=True):
-        parent = Path(folder)
-        files += [parent / name for name in names if not name.startswith(".")]
-        subfolders[:] = [
-            name for name in subfolders if not name.startswith(".") and not _loops(parent / name)
-        ]
+    files = (file for _, _, inside in walk(path, _unreadable) for file in inside)
     return sorted(files, key=lambda file: file.parts)
+
+
+def walk(
+    top: Path, on_error: Callable[[OSError], None] | None = None
+) -> Iterator[tuple[Path, list[str], list[Path]]]:
+    """As `os.walk`, in order and through links, but for hidden names and links that loop."""
+    for place, subfolders, names in os.walk(top, onerror=on_error, followlinks=True):
+        folder = Path(place)
+        subfolders[:] = [name for name in _visible(subfolders) if not _loops(folder / name)]
+        yield folder, subfolders, [folder / name for name in _visible(names)]
+
+
+def _visible(names: list[str]) -> list[str]:
+    return sorted(name for name in names if not name.startswith("."))
 
 
 def with_stem(folder: Path, stem: str, suffixes: Container[str]) -> list[Path]:

@@ -81,10 +81,8 @@ def class_boxes(mask: Mask) -> dict[int, Box]:
     Work that keeps to a class's box does not grow with the number of classes.
     """
     height, width = mask.shape
-    changes = np.ones(mask.shape, bool)  # A run ends with its row.
-    np.not_equal(mask[:, 1:], mask[:, :-1], out=changes[:, 1:])
-    starts = np.flatnonzero(changes)
-    values, (rows, lefts) = mask.take(starts), np.divmod(starts, width)
+    starts, values = runs(mask, cut_every=width)
+    rows, lefts = np.divmod(starts, width)
     rights = lefts + np.diff(starts, append=mask.size)
     low, high = np.full((2, 256), max(height, width)), np.zeros((2, 256), int)
     for axis, (first, end) in enumerate(((rows, rows + 1), (lefts, rights))):
@@ -97,11 +95,16 @@ def class_boxes(mask: Mask) -> dict[int, Box]:
     }
 
 
-def runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each run of one value starts in the flattened mask, and its value."""
+def runs(mask: np.ndarray, cut_every: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Where each run of one value starts in the flattened mask, and its value.
+
+    A run also starts at each multiple of `cut_every`.
+    """
     flat = mask.ravel()
     changes = np.ones(flat.size, bool)
     np.not_equal(flat[1:], flat[:-1], out=changes[1:])
+    if cut_every:
+        changes[::cut_every] = True
     starts = np.flatnonzero(changes)
     return starts, flat[starts]
 

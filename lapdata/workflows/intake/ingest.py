@@ -11,6 +11,7 @@ from lapdata.domain.arguments import one_or_many
 from lapdata.domain.errors import InputError, Problem, UsageError, as_text
 from lapdata.domain.patients import Placement
 from lapdata.domain.progress import Progress, no_progress
+from lapdata.formats.folders import walk
 from lapdata.formats.images import IMAGE_SUFFIXES
 from lapdata.store.intake_lock import brings_pictures
 from lapdata.store.pages import SHEETS
@@ -151,19 +152,18 @@ def _find(store: Store, given: Path, intake: Intake) -> Iterator[tuple[Path, Pat
 
     seen = {store.root / name for name in _OWN} - {path.resolve()}
     found = False
-    for folder, subfolders, names in os.walk(path, onerror=unreadable, followlinks=True):
-        here = Path(folder).resolve()
+    for folder, subfolders, files in walk(path, unreadable):
+        here = folder.resolve()
         if here in seen:
             subfolders.clear()
             continue
         seen.add(here)
         # Taken for a patient, it would link everybody whose frames it holds.
-        if Path(folder) != path and (release_in(store, here) or is_pack(here)):
+        if folder != path and (release_in(store, here) or is_pack(here)):
             intake.notes.append(f"{folder}: passed over, as lapdata wrote it")
             subfolders.clear()
             continue
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        for file in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
+        for file in files:
             if not (_is_still(file) or file.suffix.lower() in VIDEO_SUFFIXES):
                 if here != store.root:
                     intake.notes.append(f"{file}: passed over, as it is no video or picture")

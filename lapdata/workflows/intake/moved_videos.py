@@ -9,6 +9,7 @@ from sqlalchemy import Connection, select
 
 from lapdata.domain.errors import UsageError, as_text
 from lapdata.domain.progress import Progress
+from lapdata.formats.folders import walk
 from lapdata.store.recorded import checksum_of
 from lapdata.store.store import Store, place_in
 from lapdata.store.tables import AnyRow, videos
@@ -54,15 +55,8 @@ def follow_videos(
 
 def _files(folder: Path) -> Iterator[Path]:
     """Those that cannot be listed are passed over, as is a name that the database cannot hold."""
-    seen = set()
-    for inner, folders, names in os.walk(folder, followlinks=True):
-        if (here := Path(inner).resolve()) in seen:
-            folders.clear()
-            continue
-        seen.add(here)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        files = (Path(os.path.realpath(here / name)) for name in sorted(names))
-        yield from (file for file in files if as_text(file) == str(file))
+    real = (Path(os.path.realpath(file)) for _, _, files in walk(folder) for file in files)
+    return (file for file in dict.fromkeys(real) if as_text(file) == str(file))
 
 
 def _size(file: Path) -> str | None:
