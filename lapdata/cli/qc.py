@@ -31,7 +31,7 @@ _STRETCHES_SHOWN = 20
 @qc_app.command()
 def screen(
     imported: Annotated[
-        bool, typer.Option("--imported", help="Also imported pictures that hold a label.")
+        bool, typer.Option("--imported", help="Also imports that are approved or hold a label.")
     ] = False,
     device: DeviceOption = None,
     ray: RayOption = None,
@@ -69,7 +69,7 @@ def _show_held(result: "HeldResult") -> None:
     if not result.screen_on:
         warn("lapdata.toml turns the screen off: nothing is screened, and other frames pass.")
     elif result.imported:
-        say(f"Imported with a label, and not screened without --imported: {result.imported:,}.")
+        say(f"Imported, and not screened without --imported: {result.imported:,}.")
     if result.held:
         say(f"Look through them in {result.page}")
     if result.unscreened:

@@ -26,14 +26,13 @@ IS_IMPORTED = frames.c.chosen_by == "import"
 
 _DRAWN = revisions.alias("drawn")
 _BLANK_AREAS = (f'$."{BACKGROUND}"', f'$."{IGNORE}"')
-IS_VOUCHED_FOR = IS_IMPORTED & exists().where(
-    _DRAWN.c.frame_id == frames.c.id,
-    func.json_remove(_DRAWN.c.areas, *_BLANK_AREAS, type_=Text) != "{}",
-).correlate(frames)
-"""Somebody has labelled anatomy or an instrument in it, so it is screened only on request.
+_LABELS = func.json_remove(_DRAWN.c.areas, *_BLANK_AREAS, type_=Text)
+_HAS_LABEL = exists().where(_DRAWN.c.frame_id == frames.c.id, _LABELS != "{}").correlate(frames)
+_IS_REFERENCE = frames.c.review["basis"].as_string().is_not_distinct_from("imported")
 
-An empty annotation vouches for nothing: it is just what a frame outside the body gets.
-"""
+IS_VOUCHED_FOR = IS_IMPORTED & (_IS_REFERENCE | _HAS_LABEL)
+"""Screened only on request: reference data, which a false hold would change, and pictures that
+hold a label. An empty annotation vouches for nothing: a frame outside the body gets just that."""
 
 IS_CLEARED = (
     func.screen_is_off(type_=Boolean)

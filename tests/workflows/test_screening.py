@@ -144,17 +144,22 @@ def test_an_ingested_still_is_screened_and_an_unreadable_one_held(workspace, tmp
     assert "cannot be read" in workspace.log(broken.id).entries[-1].detail
 
 
-def test_an_import_with_nothing_labelled_is_screened_before_it_leaves(workspace, tmp_path):
+def test_an_import_with_nothing_labelled_is_screened_unless_it_is_reference_data(
+    workspace, tmp_path
+):
     data = write_dataset(tmp_path / "data", {"a": "train", "b": "train", "c": "train"}, 1)
     for name, letter in ("a_0.png", "X"), ("b_0.png", "."):
         picture = picture_of(letter, name)
         cv2.imwrite(str(data / "images" / name), picture[..., ::-1])
         cv2.imwrite(str(data / "masks" / name), np.zeros(picture.shape[:2], np.uint8))
-    workspace.import_annotations(data, patients=data / "patients.csv", approved=True)
+    workspace.import_annotations(data, patients=data / "patients.csv")
     room, tissue, labelled = (frame.id for frame in workspace.frames())
     assert passing(workspace) == {labelled}
-    workspace.export(tmp_path / "out", split="none")
-    assert {file.stem for file in (tmp_path / "out").rglob("*.png")} == {tissue, labelled}
+    workspace.import_annotations(data, patients=data / "patients.csv", approved=True)
+    assert passing(workspace) == {room, tissue, labelled}
+    workspace.reopen([room, tissue], comment="look again")
+    workspace.assign()
+    assert {task.frame for task in open_tasks(workspace)} == {tissue}
     assert holds(workspace, [room]) == "H"
 
 

@@ -44,7 +44,7 @@ class Stretch:
 @dataclass(frozen=True, slots=True)
 class HeldResult:
     """Counts of frames. `unscreened` ones wait behind the gate until something needs them.
-    `imported` ones hold a label, and so pass without having been screened."""
+    `imported` ones are approved or hold a label, and so pass without having been screened."""
 
     frames: int
     held: int
@@ -63,8 +63,8 @@ def screen(
     ray: str | None = None,
     progress: Progress = no_progress,
 ) -> HeldResult:
-    """Screen every frame that has not been, or whose file was damaged. Pictures from `import` in
-    which something is labelled need `imported`.
+    """Screen every frame that has not been, or whose file was damaged. Pictures from `import` that
+    are approved or hold a label need `imported`.
 
     Then as `held`. It screens nothing while the screen is off.
 
