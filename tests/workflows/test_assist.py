@@ -13,6 +13,7 @@ from lapdata.integrations.label_studio.assist import answering
 from lapdata.store.tables import assignments, label_studio_tasks
 from lapdata.workflows.review.queues import open_tasks
 from lapdata.workflows.serving import assist
+from tests.waiting import PATIENCE_S
 from tests.workspaces import answer, square, write_dataset
 
 USER = 7
@@ -117,7 +118,7 @@ def test_the_service_wants_its_secret_and_takes_only_a_key_and_clicks(workspace)
     good, user = {"key": "a0", "clicks": CLICK}, {"Lapdata-User": str(USER)}
     with (
         answering(assist.Assistant(workspace, Counting()).outline) as address,
-        httpx.Client(headers=user, trust_env=False) as client,
+        httpx.Client(headers=user, timeout=PATIENCE_S, trust_env=False) as client,
     ):
         assert httpx.URL(address).host == "127.0.0.1"
         assert len(client.post(address, json=good).json()["outlines"]) == 1
