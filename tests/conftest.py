@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from hypothesis.internal.conjecture import providers
 
 from lapdata.store import store
 
@@ -30,6 +31,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whichever of our modules earlier tests have loaded.
+providers.is_local_module_file = lambda path: False
 
 
 @pytest.fixture(scope="session")
