@@ -1,5 +1,6 @@
 """A workspace whose run makes known mistakes, and a look into an open App's database."""
 
+import math
 from contextlib import contextmanager
 from unittest.mock import patch
 
@@ -12,7 +13,9 @@ from bson import json_util
 
 from lapdata import Workspace
 from lapdata.models.predictor import Predictor
+from lapdata.workflows.scoring import browse
 from tests.models.drawn import add_tiny_recipe
+from tests.waiting import PATIENCE_S
 from tests.workspaces import TEAM, write_dataset
 
 SIZE = (192, 128)
@@ -58,7 +61,10 @@ def ids_of(workspace):
 
 @contextmanager
 def network_that_goes_by_colour():
-    """Sure of the nearest drawn colour, and in doubt on black. Counts the pictures that it gets."""
+    """Sure of the nearest drawn colour, and in doubt on black. Counts the pictures that it gets.
+
+    `browse` never runs out of time for it.
+    """
     seen = []
 
     def forward(predictor, pictures):
@@ -72,7 +78,10 @@ def network_that_goes_by_colour():
             probabilities[:, others] = 0
         return probabilities
 
-    with patch.object(Predictor, "_forward", forward):
+    with (
+        patch.object(Predictor, "_forward", forward),
+        patch.multiple(browse, _OPENING_S=math.inf, _REFRESH_S=math.inf),
+    ):
         yield seen
 
 
@@ -103,7 +112,7 @@ def stored_samples(workspace):
 def post(url, route, **body):
     """What the App's page sends to its server."""
     address = url.removesuffix("/datasets/lapdata") + route
-    response = httpx.post(address, json=body, trust_env=False, timeout=60)
+    response = httpx.post(address, json=body, trust_env=False, timeout=PATIENCE_S)
     response.raise_for_status()
     return response.json()
 
@@ -111,7 +120,7 @@ def post(url, route, **body):
 def media(url, file):
     """A picture or map, as the App's page asks for it."""
     address = url.removesuffix("/datasets/lapdata") + "/media"
-    return httpx.get(address, params={"filepath": str(file)}, trust_env=False, timeout=60)
+    return httpx.get(address, params={"filepath": str(file)}, trust_env=False, timeout=PATIENCE_S)
 
 
 def tag(url, sample, word="relabel", on=None):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.environments import python_with, skip_without_libraries
+from tests.waiting import PATIENCE_S
 
 # This is LabelMe's private API, so the version is pinned.
 LABELME = "labelme==7.9.1"
@@ -55,7 +56,7 @@ def save_in_labelme(files, tick=None):
             env=inherited | settings,
             text=True,
             capture_output=True,
-            timeout=300,
+            timeout=PATIENCE_S,
         )
     assert finished.returncode == 0, finished.stderr[-2000:]
 

@@ -25,6 +25,7 @@ from tests.kept import (
 )
 from tests.labelme_files import encoded, noise, put
 from tests.searching import sightings
+from tests.waiting import PATIENCE_S
 from tests.workspaces import square, team_workspace
 
 
@@ -87,7 +88,7 @@ def test_one_made_during_writes_is_restored_and_passes(study, folder, tmp_path):
     with ThreadPoolExecutor(1) as pool:
         reviewing = pool.submit(keep_reviewing)
         try:
-            assert begun.wait(60)
+            assert begun.wait(PATIENCE_S)
             result = study.backup(folder, progress=when("Copying the database", after_the_snapshot))
         finally:
             stop.set()

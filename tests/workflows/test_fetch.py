@@ -2,8 +2,9 @@
 
 import hashlib
 import socket
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from threading import Thread, current_thread, main_thread
 
 import pytest
 
@@ -94,8 +95,10 @@ def test_with_no_network_the_cache_serves_and_nothing_is_retried(hub, tmp_path, 
     assert pretrained_file("lab/net", None).read_bytes() == CONTENT
     hub.shutdown()
     hub.server_close()
-    waits = []
-    monkeypatch.setattr("time.sleep", waits.append)
+    waits, sleep = [], time.sleep  # Threads that earlier tests have left may sleep.
+    monkeypatch.setattr(
+        time, "sleep", lambda s: waits.append(s) if current_thread() is main_thread() else sleep(s)
+    )
     assert pretrained_file("lab/net", None).read_bytes() == CONTENT
     with pytest.raises(WeightsError, match=r"cannot be fetched.*lapdata fetch"):
         pretrained_file("lab/other", None)

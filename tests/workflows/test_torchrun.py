@@ -20,6 +20,7 @@ from lapdata.domain.errors import UsageError
 from lapdata.models import run_files, training
 from lapdata.models.ranks import Ranks
 from tests.models.drawn import TINY_NETWORKS, add_tiny_recipe, one_thread  # noqa: F401
+from tests.waiting import PATIENCE_S
 from tests.workspaces import approved_workspace
 
 pytestmark = pytest.mark.slow
@@ -85,10 +86,10 @@ def pair(workspace, request):
         said = ""
         while (line := first.stderr.readline()) and not line.startswith("cut "):
             said += line
-        assert line, said + second.communicate(timeout=60)[1]
+        assert line, said + second.communicate(timeout=PATIENCE_S)[1]
         for process in processes:  # As torchrun passes it on.
             process.send_signal(signal.SIGINT)
-        (out, err), of_second = (process.communicate(timeout=120) for process in processes)
+        (out, err), of_second = (process.communicate(timeout=PATIENCE_S) for process in processes)
     differences, result = map(json.loads, out.splitlines())
     return SimpleNamespace(differences=differences, result=result, err=err, of_second=of_second)
 

@@ -2,7 +2,6 @@ import json
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -158,24 +157,41 @@ def test_the_command_with_no_val_side(tmp_path, cli):
     assert "no scores" in cli("train", "--model", "tiny", "-w", workspace.root).out
 
 
+STUCK_IN_THE_SECOND_STEP = """
+import time
+from lapdata.cli.main import main
+from lapdata.models import training
+
+def first_only(trainer, samples, step=training.Trainer._step):
+    if trainer._position.step:
+        print("stuck", flush=True)
+        while True:
+            time.sleep(0.1)
+    step(trainer, samples)
+
+training._CHECKPOINT_SECONDS, training.Trainer._step = 0, first_only
+main()
+"""
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_the_real_process_resumes_after_a_signal(workspace, stop):
-    command = [sys.executable, "-m", "lapdata", "train", "--name", "cut", "--json"]
-    folder = workspace.root / "runs" / "cut"
+    words, folder = ["train", "--name", "cut", "--json"], workspace.root / "runs" / "cut"
     with subprocess.Popen(
-        [*command, "--model", "tiny", "--minutes", "0.6", "--epochs", "1000000"],
+        [sys.executable, "-c", STUCK_IN_THE_SECOND_STEP, *words, "--model", "tiny"],
         cwd=workspace.root,
+        stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
     ) as process:
-        while process.poll() is None and not (folder / run_files.CHECKPOINT).exists():
-            time.sleep(0.1)
-        time.sleep(0.5)
+        said = process.stdout.readline()
         process.send_signal(stop)
         errors = process.communicate()[1]
+    assert said == "stuck\n" and (folder / run_files.CHECKPOINT).exists(), errors
     assert "Traceback" not in errors
     assert ("lapdata train --name cut" in errors) == (stop == signal.SIGINT)
+    command = [sys.executable, "-m", "lapdata", *words]
     again = subprocess.run(command, cwd=workspace.root, capture_output=True, check=True)
     assert json.loads(again.stdout)["resumed"]
     assert sorted(file.name for file in folder.iterdir()) == [run_files.WEIGHTS, run_files.CARD]

@@ -36,6 +36,7 @@ from tests.planted import (
     write_tagged_video,
 )
 from tests.searching import sightings
+from tests.video.numbered import remux
 from tests.workspaces import answer, approved_workspace, drawn_still, square, task_of
 
 OF_NO_PATIENT = {
@@ -166,11 +167,12 @@ def test_the_footage_is_refused_under_any_name_and_so_is_the_name(workspace, rev
     assert sightings(workspace.root, traces) == {}
 
 
-def test_a_copy_in_another_container_is_refused_by_its_pictures(workspace, tmp_path):
+def test_a_copy_in_another_container_is_refused_by_its_pictures(workspace, reviewed, tmp_path):
     workspace.withdraw(PATIENT, erase=True)
     pictures = files(workspace.root / "frames")
-    for key in ("video", "another"):
-        write_tagged_video(tmp_path / "copies" / f"{key}.mkv", key)
+    write_tagged_video(tmp_path / "copies" / "another.mkv", "another")
+    (original,) = reviewed.root.parent.glob("in/*/footage/*.mp4")
+    remux(original, tmp_path / "copies" / "video.mkv", list)
     (problem,) = workspace.ingest(tmp_path / "copies" / "video.mkv", exact=True).problems
     assert "consent was withdrawn" in problem.cause
     assert files(workspace.root / "frames") == pictures

@@ -9,6 +9,7 @@ import pytest
 from lapdata.domain.errors import UsageError
 from lapdata.integrations.label_studio.connection import Connection, LabelStudioError
 from tests.integrations.label_studio.servers import free_port
+from tests.waiting import PATIENCE_S, wait_until
 
 
 def jwt(**claims):
@@ -79,11 +80,12 @@ def test_a_misplaced_secret_is_not_quoted(url, token):
 def test_a_failed_sdk_call_is_one_error_and_is_not_repeated(mock, answer, status, cause):
     mock.answers = [answer]
     with (
-        Connection(mock.url, "secret", timeout_s=5 if answer else 0.2) as connection,
+        Connection(mock.url, "secret", timeout_s=PATIENCE_S if answer else 0.5) as connection,
         pytest.raises(LabelStudioError, match=cause) as caught,
     ):
         connection.sdk.projects.import_tasks(1, request=[])
     assert caught.value.status == status
+    wait_until(lambda: mock.seen)
     assert mock.seen == [("/api/projects/1/import", "Token secret")]
     assert "secret" not in f"{caught.value} {connection!r}"
 
