@@ -1,4 +1,3 @@
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -33,10 +32,6 @@ mask_stride = 2
 """
 
 
-def examples_in(folder, count):
-    return [replace(e, checksum=f"{e.frame:0>64}") for e in draw_examples(folder, range(count))]
-
-
 def trainer_for(folder, card, examples, stopwatch=None, name="run"):
     network, stopwatch = starting_network(card, None, None), stopwatch or ticking(1e-6)
     trainer = EncodeOnceTrainer(folder / name, card, network, examples, [], CPU, stopwatch)
@@ -60,7 +55,7 @@ def test_cached_features_are_moved_as_the_picture_is(tmp_path, monkeypatch):
     card = card.model_copy(
         update={"recipe": card.recipe.model_copy(update={"augmentation": limits})}
     )
-    trainer = trainer_for(tmp_path, card, examples_in(tmp_path, 5))
+    trainer = trainer_for(tmp_path, card, draw_examples(tmp_path, range(5)))
     trainer._position.step = 3
     [samples] = trainer._samples((96, 64)).for_steps([(3, (96, 64))])
     encoded = trainer._encoded(samples)
@@ -72,7 +67,7 @@ def test_cached_features_are_moved_as_the_picture_is(tmp_path, monkeypatch):
 
 
 def test_a_frame_is_encoded_once_for_all_runs_with_the_same_encoder(tmp_path, encodings):
-    examples = examples_in(tmp_path, 5)
+    examples = draw_examples(tmp_path, range(5))
     trainer_for(tmp_path, tiny_card("accurate"), examples).run()
     trainer_for(tmp_path, tiny_card("accurate"), examples, name="again").run()
     assert sum(encodings) == 5
@@ -81,7 +76,7 @@ def test_a_frame_is_encoded_once_for_all_runs_with_the_same_encoder(tmp_path, en
 
 
 def test_an_encoder_that_differs_in_one_layer_shares_no_features(tmp_path, encodings):
-    examples, card = examples_in(tmp_path, 2), tiny_card("accurate")
+    examples, card = draw_examples(tmp_path, range(2)), tiny_card("accurate")
     trainer = trainer_for(tmp_path, card, examples)
     trainer._network.encoder.vit.norm.bias += 1
     trainer.encode(tmp_path, no_progress)
@@ -89,7 +84,7 @@ def test_an_encoder_that_differs_in_one_layer_shares_no_features(tmp_path, encod
 
 
 def test_a_short_budget_fits_on_the_frames_that_it_can_encode(tmp_path, encodings):
-    examples, card = examples_in(tmp_path, 20), tiny_card("accurate", minutes=1)
+    examples, card = draw_examples(tmp_path, range(20)), tiny_card("accurate", minutes=1)
     left_out = [
         trainer_for(tmp_path, card, examples, lambda: 4.0 * len(encodings), name).run().left_out
         for name in ("first", "second")
@@ -98,7 +93,7 @@ def test_a_short_budget_fits_on_the_frames_that_it_can_encode(tmp_path, encoding
 
 
 def test_a_resumed_run_equals_an_undisturbed_one_even_if_the_cache_is_lost(tmp_path):
-    examples, card = examples_in(tmp_path, 6), tiny_card("accurate")
+    examples, card = draw_examples(tmp_path, range(6)), tiny_card("accurate")
     trainer_for(tmp_path, card, examples, name="whole").run()
 
     def stop(status):
