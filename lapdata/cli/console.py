@@ -42,9 +42,22 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: 
 
 def show_json(result: object) -> None:
     """Write a result as strict JSON, in which an undefined number is null."""
+    sys.stdout.write(_as_json(result) + "\n")
+
+
+def show_json_list(parts: Iterable[Sequence[object]]) -> None:
+    """As `show_json` for the parts joined into one list, with one of them in memory at a time."""
+    before = "["
+    for part in filter(None, parts):
+        sys.stdout.write(before + _as_json(part)[1:-1])
+        before = ","
+    sys.stdout.write("[]\n" if before == "[" else "]\n")
+
+
+def _as_json(result: object) -> str:
     from pydantic_core import to_json
 
-    sys.stdout.write(to_json(result, inf_nan_mode="null", ensure_ascii=True).decode() + "\n")
+    return to_json(result, inf_nan_mode="null", ensure_ascii=True).decode()
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """Seeing what is in a workspace."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lapdata.cli.console import count, say, show_json, show_table, suggest, warn
+from lapdata.cli.console import count, say, show_json, show_json_list, show_table, suggest, warn
 from lapdata.cli.options import JsonOption, WorkspaceOption, open_workspace
 from lapdata.cli.review import show_awaited
 from lapdata.domain.segments import clock
@@ -58,10 +59,12 @@ def frames(
     Example: `lapdata frames --state in_review`
     """
     opened = open_workspace(workspace)
-    limit = None if json else _FRAMES_SHOWN
-    found = opened.frames(state=state, split=split, patient=patient, flag=flag, limit=limit)
+    listed = partial(opened.frames, state=state, split=split, flag=flag)
     if json:
-        return show_json(found)
+        if patient is None and (everybody := opened.patients()):
+            return show_json_list(listed(patient=one.pseudonym) for one in everybody)
+        return show_json(listed(patient=patient))
+    found = listed(patient=patient, limit=_FRAMES_SHOWN)
     if not found:
         say("No frame fits." if state or split or patient or flag else "There is no frame yet.")
         return suggest("lapdata status")

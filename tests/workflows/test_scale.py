@@ -3,6 +3,7 @@
 import sqlite3
 import tracemalloc
 from collections import Counter
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -95,6 +96,15 @@ def test_the_table_of_frames_shows_the_first_and_counts_all(cli, tmp_path):
         flagged = [frame for frame in every if flag in frame.flags]
         assert flagged and workspace.frames(flag=flag) == flagged
         assert workspace.count_frames(flag=flag) == len(flagged)
+
+
+def test_the_json_of_frames_is_one_list_though_written_a_patient_at_a_time(cli, tmp_path):
+    workspace = build(tmp_path, Study(frames=30, patients=3, annotated=0, pictures=False))
+    every = [asdict(frame) for frame in workspace.frames()]
+    assert cli("frames", "--json").json == every
+    assert cli("frames", "--json", "--patient", every[-1]["patient"]).json == every[20:]
+    assert cli("frames", "--json", "--state", "approved").json == []
+    assert cli("frames", "--json", "--state", "aproved", status=2).out == ""
 
 
 def test_selection_keeps_little_of_each_frame(tmp_path):
