@@ -135,7 +135,8 @@ def _labelling(facts: Facts) -> Iterator[str]:
     if facts.review.keys() - {"imported"}:
         yield "An approval that names tiers was given by reviewers in those tiers."
     yield (
-        f"Frames whose labels began as a model's proposal: {_counts(facts.from_proposal)}. "
+        "Frames whose labels began as a model's proposal, or were drawn with click to segment: "
+        f"{_counts(facts.from_proposal)}. "
         f"Frames that a model chose, which are no even sample: {_counts(facts.chosen_by_model)}."
     )
 

@@ -18,6 +18,7 @@ from lapdata.models.devices import choose_device
 from lapdata.models.run_files import read_tensors
 from lapdata.models.segmenter import network_input
 from lapdata.store.cache import Entry
+from lapdata.store.recorded import checksum_of
 from lapdata.system.parallel import core_count
 
 SAM = "facebook/sam2.1-hiera-tiny"
@@ -28,7 +29,10 @@ _SMOOTHING = 1.5  # Pixels of the model's mask, which has 256 on a side.
 
 
 class ClickModel:
-    """Loads from the hub or the folder `weights`. An InputError says if they cannot be had."""
+    """Loads from the hub or the folder `weights`. An InputError says if they cannot be had.
+
+    `name` tells one set of weights, and so its embeddings, from another.
+    """
 
     def __init__(self, weights: Path | None) -> None:
         file = pretrained_file(SAM, weights)
@@ -39,6 +43,7 @@ class ClickModel:
             network.load_state_dict({name: published[name] for name in network.state_dict()})
         except (KeyError, RuntimeError) as error:
             raise InputError(f"{file}: does not hold the weights of {SAM}") from error
+        self.name = f"{SAM.partition('/')[2]}-{checksum_of(file)[:8]}"
         self._device = choose_device(None)
         self._network = torch.nn.Module.to(network, self._device).train(False)
 

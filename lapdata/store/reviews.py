@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, false, func, select
+from sqlalchemy import ColumnElement, Connection, exists, false, func, select
 
 from lapdata.domain.errors import UsageError, did_you_mean
 from lapdata.domain.patients import Side, name_key
@@ -23,7 +23,23 @@ NOT_EXCLUDED = frames.c.patient_id.not_in(
 IS_UNLABELLED = func.likely(frames.c.state == State.UNLABELLED)
 """Nearly all frames are. Unless it is told so, SQLite searches them before any shorter list."""
 
-SKIPPED, REOPENED = "skipped", "reopened"
+SKIPPED, REOPENED, ASSISTED = "skipped", "reopened", "assisted"
+
+IS_ASSISTED = (
+    exists()
+    .where(events.c.kind == ASSISTED, events.c.frame_id == revisions.c.frame_id)
+    .where(events.c.person_id == revisions.c.person_id)
+    .where(events.c.created_at <= revisions.c.created_at)
+    .correlate(revisions)
+)
+"""Of a revision: click to segment had given its author an outline on this frame."""
+
+FROM_PROPOSAL = (
+    exists()
+    .where(revisions.c.frame_id == frames.c.id, revisions.c.proposal_id.is_not(None) | IS_ASSISTED)
+    .correlate(frames)
+)
+"""Of a frame: a model's shapes, proposed or clicked for, were before one of its authors."""
 
 NO_TEAM = "there is no team yet; start with `lapdata team add NAME --role annotator`"
 

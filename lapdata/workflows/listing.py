@@ -11,7 +11,7 @@ from lapdata.domain.patients import Side
 from lapdata.domain.review import Purpose, State
 from lapdata.store import tables
 from lapdata.store.gate import HELD_FLAG, NOT_HELD
-from lapdata.store.reviews import TIME_ORDER, find_frame, read_team
+from lapdata.store.reviews import IS_ASSISTED, TIME_ORDER, find_frame, read_team
 from lapdata.store.selections import SELECTION_REASON
 from lapdata.store.store import Store, read_classes
 from lapdata.store.tables import AnyRow, answers, assignments, events, patients, revisions, verdicts
@@ -163,8 +163,9 @@ def _contents(row: AnyRow, classes: ClassSet) -> str:
 def _history(connection: Connection, frame_id: str) -> Iterator[LogEntry]:
     names = {person.id: person.name for person in read_team(connection).values()}
     classes, execute = read_classes(connection), connection.execute
-    for row in execute(select(revisions).where(revisions.c.frame_id == frame_id)):
-        detail = _contents(row, classes)
+    revised = select(revisions, IS_ASSISTED.label("assisted"))
+    for row in execute(revised.where(revisions.c.frame_id == frame_id)):
+        detail = _contents(row, classes) + " (with click to segment)" * row.assisted
         if row.proposal_id is not None:
             detail += f" (from proposal {row.proposal_id}, {row.changed:.0%} changed)"
         who = names.get(row.person_id)

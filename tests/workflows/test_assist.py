@@ -14,7 +14,7 @@ from lapdata.store.tables import assignments, label_studio_tasks
 from lapdata.workflows.review.queues import open_tasks
 from lapdata.workflows.serving import assist
 from tests.waiting import PATIENCE_S
-from tests.workspaces import answer, square, write_dataset
+from tests.workspaces import answer, square, task_of, write_dataset
 
 USER = 7
 CLICK = [Click(50, 50, True)]
@@ -23,7 +23,7 @@ CLICK = [Click(50, 50, True)]
 class Counting:
     """In place of SAM: its embedding is the picture, and its region the disc's colour."""
 
-    embedded = 0
+    name, embedded = "counting", 0
 
     def embed(self, picture):
         self.embedded += 1
@@ -59,6 +59,35 @@ def test_a_click_needs_no_waiting_embedding_and_never_repeats_one(workspace):
     assert np.ptp(outline, axis=0) * (0.96, 0.64) == pytest.approx((24, 24), abs=1)
     assert assist.Assistant(workspace, model).outline(USER, "a1", CLICK) == [outline]
     assert model.embedded == 1
+
+
+def test_other_weights_embed_a_frame_again(workspace):
+    first, second = Counting(), Counting()
+    second.name = "other"
+    for model in (first, second):
+        assist.Assistant(workspace, model).outline(USER, "a1", CLICK)
+    assert (first.embedded, second.embedded) == (1, 1)
+
+
+def test_a_revision_by_somebody_who_had_an_outline_says_so(workspace, tmp_path):
+    assistant = assist.Assistant(workspace, Counting())
+    for key, clicks in (("a0", CLICK), ("a0", CLICK), ("a1", []), ("a2", CLICK)):
+        assistant.outline(USER, key, clicks)
+    frames = [workspace.tasks[key].frame for key in ("a0", "a1", "a2")]
+    workspace.add_person("annotator2", "annotator")
+    workspace.assign(frames[2:], to="annotator2")  # Who never saw the outline.
+    for frame in frames:
+        answer(workspace, task_of(workspace, frame), square())
+    for name, tier in (("reviewer1", "intermediate"), ("auditor1", "auditor")):
+        workspace.add_person(name, tier)
+        workspace.approve(frames, by=name)
+
+    logs = [workspace.log(frame).entries for frame in frames]
+    assert [[entry.event for entry in log].count("assisted") for log in logs] == [1, 0, 1]
+    drawn = [entry.detail for log in logs for entry in log if entry.event == "revision"]
+    assert ["click to segment" in detail for detail in drawn] == [True, False, False]
+    assert workspace.export(tmp_path / "export").from_proposal == {"train": 1}
+    assert "click to segment: train (1)" in (tmp_path / "export/DATASHEET.md").read_text()
 
 
 def test_only_a_persons_own_open_training_frames_are_assisted(workspace):

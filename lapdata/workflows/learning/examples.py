@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
-from sqlalchemy import Select, exists, select
+from sqlalchemy import Select, select
 
 from lapdata.domain.errors import InputError, LapdataError
 from lapdata.domain.examples import Example
@@ -13,7 +13,7 @@ from lapdata.domain.review import State
 from lapdata.formats.masks import encode_mask, read_mask
 from lapdata.geometry.rasterise import class_areas, rasterise
 from lapdata.store.gate import NOT_HELD, PASSES_GATE
-from lapdata.store.reviews import TIME_ORDER, among, read_annotations
+from lapdata.store.reviews import FROM_PROPOSAL, TIME_ORDER, among, read_annotations
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, frames, patients, revisions
 from lapdata.system.durable import write_whole
@@ -21,7 +21,6 @@ from lapdata.system.parallel import in_threads
 from lapdata.workflows.privacy.screening import admit_where
 
 _BATCH = 256
-_EARLIER = revisions.alias()
 
 REVISED_FRAMES = select(
     *frames.c[
@@ -29,9 +28,7 @@ REVISED_FRAMES = select(
     ],
     *patients.c["pseudonym", "side", "centre"],
     revisions.c.id.label("revision"),
-    exists()
-    .where(_EARLIER.c.frame_id == frames.c.id, _EARLIER.c.proposal_id.is_not(None))
-    .label("from_proposal"),
+    FROM_PROPOSAL.label("from_proposal"),
     *revisions.c["looked_for", "tags", "digest", "areas"],
 ).join_from(frames, patients)
 """Columns for `examples_of`. Join `revisions` to it."""

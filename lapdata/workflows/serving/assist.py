@@ -16,9 +16,11 @@ from lapdata.domain.review import Purpose, Tier
 from lapdata.geometry.clicks import clicked_polygons
 from lapdata.integrations.label_studio.assist import Outlines, answering
 from lapdata.store.cache import FrameCache, Source
+from lapdata.store.reviews import ASSISTED
 from lapdata.store.store import Store
 from lapdata.store.tables import AnyRow, assignments, frames, patients
 from lapdata.store.tables import label_studio_tasks as tasks
+from lapdata.workflows.review.desk import open_desk
 from lapdata.workflows.serving.sync_records import IN_STREAM, IS_WANTED
 from lapdata.workflows.splits.splitting import fix_split
 
@@ -33,7 +35,7 @@ _BETWEEN_S = 0.05  # A lock is not fair, and a click may be waiting for it.
 _HELD_OUT = "Not on this frame: it is kept for measuring, so no model may shape it. Draw by hand."
 _SENT = (
     select(*frames.c["image", "sha256", "width", "height"], *patients.c["side", "side_fixed"])
-    .add_columns(assignments.c.purpose)
+    .add_columns(*assignments.c["purpose", "frame_id", "person_id"])
     .select_from(tasks.join(assignments).join(frames).join(patients))
     .where(IS_WANTED)
 )
@@ -71,10 +73,11 @@ def assisting(store: Store, progress: Progress = no_progress) -> Iterator[str]:
 class Assistant:
     def __init__(self, store: Store, model: "ClickModel") -> None:
         self._store, self._model = store, model
-        self._cache = FrameCache(store.root, "sam2.1-hiera-tiny", lambda p: map(model.embed, p))
+        self._cache = FrameCache(store.root, model.name, lambda p: map(model.embed, p))
         self._embedding = Lock()
         self._opened: deque[str] = deque(maxlen=_OPEN_TABS)
         self._unreadable: set[Source] = set()
+        self._noted: set[str] = set()
 
     def outline(self, user_id: int, key: str, clicks: list[Click], size: int = 0) -> Outlines:
         """With no clicks, it only checks, and moves the frame to the front of the queue."""
@@ -96,9 +99,14 @@ class Assistant:
         except (InputError, OSError) as error:  # Its text holds a path, which is not for them.
             raise InputError("This frame cannot be prepared. Draw it by hand.") from error
         region = self._model.region(embedding, clicks, size, task.width, task.height)
+        polygons = clicked_polygons(region, clicks)
+        if polygons and key not in self._noted:  # On record before anybody sees it.
+            with open_desk(self._store) as desk:
+                desk.note(task.frame_id, ASSISTED, "click to segment", desk.team[task.person_id])
+            self._noted.add(key)
         return [
             [(100 * x / task.width, 100 * y / task.height) for x, y in polygon]
-            for polygon in clicked_polygons(region, clicks)
+            for polygon in polygons
         ]
 
     def embed_next(self) -> bool:

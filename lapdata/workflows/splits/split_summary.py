@@ -4,16 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, exists, func, select
+from sqlalchemy import Connection, func, select
 
 from lapdata.domain.classes import LabelClass
 from lapdata.domain.patients import HELD_OUT_SIDES, Side
 from lapdata.splits.plan import INTERNAL_SIDES, Plan
 from lapdata.splits.strata import APPROVED, FRAMES, Amounts
 from lapdata.store.patients import read_patients
+from lapdata.store.reviews import FROM_PROPOSAL
 from lapdata.store.split_plan import read_plan
 from lapdata.store.store import read_classes
-from lapdata.store.tables import AnyRow, frames, patients, releases, revisions, unlinkings
+from lapdata.store.tables import AnyRow, frames, patients, releases, unlinkings
 from lapdata.workflows.splits.links import linked_groups, read_links, runs_using
 from lapdata.workflows.splits.split_amounts import known_amounts, total_of
 from lapdata.workflows.splits.splitting import HAS_FRAMES, patient_folds
@@ -151,9 +152,8 @@ def spoiled_by(connection: Connection, before: Mapping[int, str]) -> Spoiled:
     runs = {*runs_using(connection, held_out, "fitted"), *runs_using(connection, tested, "tuned")}
     order = [side.value for side in Side]
     opened = [key for key in moved if order.index(now[key]) < order.index(before[key])]
-    proposed = exists().where(revisions.c.frame_id == frames.c.id, revisions.c.proposal_id > 0)
     theirs = select(frames.c.id).order_by(frames.c.id)
-    biased = (frames.c.patient_id.in_(held_out), (frames.c.chosen_by == "model") | proposed)
+    biased = (frames.c.patient_id.in_(held_out), (frames.c.chosen_by == "model") | FROM_PROPOSAL)
     exposed = (frames.c.patient_id.in_(opened), frames.c.revision_id.is_not(None))
     by_side = func.json_extract(releases.c.options, "$.split") != "none"
     return Spoiled(
