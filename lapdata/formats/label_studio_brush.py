@@ -12,10 +12,16 @@ from lapdata.domain.errors import InputError
 from lapdata.geometry.bitmaps import Region
 from lapdata.geometry.rasterise import runs
 
+OPAQUE = 128  # strokes are anti-aliased
+
 _HEADER_BITS = 53
 _WIDTHS = (3, 4, 8, 16)
 _LONGEST_RUN = 2**16 // 4  # pixels
 _BLOCK_BITS = 27  # a repeat with the widest length
+
+
+def decode_region(rle: object, width: int, height: int) -> Region:
+    return decode_alpha(rle, width, height) >= OPAQUE
 
 
 def decode_alpha(rle: object, width: int, height: int) -> NDArray[np.uint8]:
@@ -59,7 +65,7 @@ def decode_alpha(rle: object, width: int, height: int) -> NDArray[np.uint8]:
 
 
 def encode_region(region: Region) -> list[int]:
-    starts = np.union1d(runs(region.view(np.uint8))[0], np.arange(0, region.size, _LONGEST_RUN))
+    starts, _ = runs(region.view(np.uint8), cut_every=_LONGEST_RUN)
     lengths = 4 * np.diff(starts, append=region.size)
     blocks = (0b111 << 24) | ((lengths - 1) << 8) | (255 * region.ravel()[starts])
     header = f"{4 * region.size:032b}{7:05b}" + "".join(f"{width - 1:04b}" for width in _WIDTHS)

@@ -18,14 +18,13 @@ from lapdata.domain.limits import check_outlines, check_painted, check_shape_cou
 from lapdata.domain.shapes import Point, Shape
 from lapdata.formats.images import open_image
 from lapdata.formats.json_file import whole_number
-from lapdata.formats.label_studio_brush import decode_alpha
+from lapdata.formats.label_studio_brush import OPAQUE, decode_region
 from lapdata.geometry.bitmaps import Region, mask_shape
 from lapdata.geometry.rasterise import check_points
 
 Entry = dict[str, Any]
 """One item of a result: a region, a region's label, a choice or a text."""
 
-_OPAQUE = 128  # strokes are anti-aliased
 _OVERHANG = 5  # percent beyond the picture. More is no slip of the mouse but a wrong unit.
 _DECIMALS = 6  # so that 10 pixels, in percent and back, is not 9.9999
 _GEOMETRY_KEYS = ("rle", "imageDataURL", "points", "vertices", "x", "sequence")
@@ -107,7 +106,7 @@ def _class_of(entries: list[Entry], classes: ClassSet) -> int:
 def _shape(entry: Entry, class_id: int, width: int, height: int) -> Shape | None:
     tool, value = str(entry.get("type")), entry["value"]
     if "rle" in value:
-        return mask_shape(class_id, decode_alpha(value["rle"], width, height) >= _OPAQUE)
+        return mask_shape(class_id, decode_region(value["rle"], width, height))
     if "imageDataURL" in value:
         return mask_shape(class_id, _bitmask(value["imageDataURL"], width, height))
     if "points" in value:
@@ -177,7 +176,7 @@ def _bitmask(url: object, width: int, height: int) -> Region:
             raise InputError(f"is {image.width}×{image.height}, and the picture {width}×{height}")
         if not image.has_transparency_data:
             raise InputError("has no alpha channel")
-        return np.asarray(image.convert("RGBA").getchannel("A")) >= _OPAQUE
+        return np.asarray(image.convert("RGBA").getchannel("A")) >= OPAQUE
 
 
 def _point(pair: object, width: int, height: int, overhang: float) -> Point:

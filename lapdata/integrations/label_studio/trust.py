@@ -15,6 +15,7 @@ from lapdata.domain.classes import ClassSet
 from lapdata.domain.errors import InputError
 from lapdata.domain.review import Decision
 from lapdata.domain.shapes import Annotation, Shape
+from lapdata.formats.label_studio_drafts import finished
 from lapdata.formats.label_studio_editing import from_regions, to_regions
 from lapdata.formats.label_studio_regions import Entry, entries_of
 from lapdata.integrations.label_studio import screen
@@ -122,9 +123,11 @@ def doubt_of_tags(annotation: Annotation, data: Mapping[str, Any]) -> str | None
     return f'unknown tag "{min(unknown)}"' if unknown else None
 
 
-def without_open_polygons(result: object) -> list[Entry]:
-    """A draft is often saved in the middle of a polygon."""
-    return [entry for entry in _entries(result) if entry["value"].get("closed", True)]
+def read_draft(result: object, sent: Sent) -> Reading:
+    try:
+        return read_result(finished(result, sent.width, sent.height), sent)
+    except InputError as error:
+        return Reading(None, doubt=str(error))
 
 
 def _doubt_of_drawing(annotation: Annotation, ticked: set[str]) -> str | None:

@@ -76,25 +76,29 @@ class Results:
 
     def draft(self, project: Project, row: AnyRow) -> Reading | None:
         """What the person has drawn in a task and not submitted, if anything."""
-        result = project.draft(row.task_id, row.user_id)
+        return self._read_draft(project.draft(row.task_id, row.user_id), row)
+
+    def _read_draft(self, result: object, row: AnyRow) -> Reading | None:
         if result is None or trust.assignments_in(result) - {row.assignment_id}:
             return None
         classes = self._store.classes()
         with self._store.reading() as database:
             sent = what_was_sent(database, classes, row.assignment_id, row.key)
         assert sent is not None
-        reading = trust.read_result(trust.without_open_polygons(result), sent)
-        return reading if _has_work(reading, sent) else None
+        reading = trust.read_draft(result, sent)
+        return reading if reading.annotation is None or _has_work(reading, sent) else None
 
     def keep_draft(self, project: Project, row: AnyRow) -> None:
         """Before its task is deleted, unless a later task took it over."""
         with self._store.reading() as database:
             carried = database.scalar(select(tasks.c.carried).where(tasks.c.key == row.key))
-        reading = self.draft(project, row)
-        if reading and reading.annotation and reading.annotation.to_json() != carried:
+        result = project.draft(row.task_id, row.user_id)
+        reading = self._read_draft(result, row)
+        if reading and (reading.annotation is None or reading.annotation.to_json() != carried):
             unfinished = replace(reading, doubt="it is a draft that was never submitted")
+            raw = {"key": row.key, "result": result}
             with open_desk(self._store) as desk:
-                self._receive(desk, row.assignment_id, unfinished, {"key": row.key})
+                self._receive(desk, row.assignment_id, unfinished, raw)
 
     def _take_task(self, project: Project, task: Record, row: AnyRow) -> None:
         """One transaction takes a task's annotations and notes that they were read."""
