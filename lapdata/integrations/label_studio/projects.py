@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import count
 from typing import Any
 
@@ -105,7 +106,7 @@ class Project:
         self._connection.sdk.projects.delete(self.id)
 
     def newest(self) -> Listed | None:
-        tasks = self._page([], "-tasks:id", 1, include="id,data,updated_at")
+        tasks = self._ask([], "-tasks:id", 1, None, {"include": "id,data,updated_at"})["tasks"]
         return _listed(tasks[0]) if tasks else None
 
     def listing(self) -> list[Listed]:
@@ -136,7 +137,7 @@ class Project:
         """Whole tasks, with their annotations and predictions."""
         for start in range(0, len(task_ids), _READING_PAGE):
             chosen = {"all": False, "included": task_ids[start : start + _READING_PAGE]}
-            yield from self._page([], "tasks:id", _READING_PAGE, chosen, fields="all")
+            yield from self._all([], chosen, fields="all")
 
     def add(self, tasks: Sequence[Record]) -> list[int]:
         """Not idempotent: after a failure the tasks may or may not be there."""
@@ -152,14 +153,19 @@ class Project:
 
     def remove(self, stamps: Mapping[int, str]) -> bool:
         """Delete tasks unless they have changed since they were read. True if all went."""
-        unchanged = _filter("updated_at", "less_or_equal", max(stamps.values()), "Datetime")
-        return self.erase(list(stamps), unchanged) == len(stamps)
+        task_ids, removed = list(stamps), 0
+        for start in range(0, len(task_ids), _READING_PAGE):
+            some = task_ids[start : start + _READING_PAGE]
+            removed += self.erase(some, *(_last_changed(stamps[task_id]) for task_id in some))
+        return removed == len(stamps)
 
-    def erase(self, task_ids: Sequence[int], *filters: Record) -> int:
+    def erase(self, task_ids: Sequence[int], *any_of: Record) -> int:
         """Delete tasks with whatever was drawn in them, and count them."""
+        if not task_ids:
+            return 0  # To the server, an empty selection is all tasks.
         body = {
             "selectedItems": {"all": False, "included": task_ids},
-            "filters": {"conjunction": "and", "items": filters},
+            "filters": {"conjunction": "or", "items": any_of},
         }
         action = {"id": "delete_tasks", "project": self.id}
         reply = self._connection.request("POST", "/api/dm/actions", params=action, json=body)
@@ -167,21 +173,18 @@ class Project:
         self.size -= removed
         return removed
 
-    def _all(self, filters: list[Record], **params: str) -> Iterator[Record]:
-        """Pages by id, so that a change meanwhile hides no task."""
+    def _all(
+        self, filters: list[Record], only: Record | None = None, **params: str
+    ) -> Iterator[Record]:
+        """Pages by id, so that neither a change meanwhile nor a server's limit hides a task."""
         last = 0
         while True:
             later = [*filters, _filter("id", "greater", last)]
-            reply = self._ask(later, "tasks:id", _LISTING_PAGE, None, params)
+            reply = self._ask(later, "tasks:id", _LISTING_PAGE, only, params)
             yield from reply["tasks"]
             if len(reply["tasks"]) >= reply["total"]:
                 return
             last = reply["tasks"][-1]["id"]
-
-    def _page(
-        self, filters: list[Record], order: str, size: int, only: Record | None = None, **more: str
-    ) -> list[Record]:
-        return list(self._ask(filters, order, size, only, more)["tasks"])
 
     def _ask(
         self, filters: list[Record], order: str, size: int, only: Record | None, params: Record
@@ -196,6 +199,12 @@ class Project:
 
 def _filter(field: str, operator: str, value: object, kind: str = "Number") -> Record:
     return {"filter": f"filter:tasks:{field}", "operator": operator, "type": kind, "value": value}
+
+
+def _last_changed(stamp: str) -> Record:
+    """The server leaves a zero fraction of a second out of its stamps, and wants one back."""
+    moment = f"{datetime.fromisoformat(stamp):%Y-%m-%dT%H:%M:%S.%fZ}"
+    return _filter("updated_at", "equal", moment, "Datetime")
 
 
 def _listed(task: Record) -> Listed:

@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import select, update
 
 from lapdata.domain.review import State
+from lapdata.integrations.label_studio import projects
 from lapdata.integrations.label_studio.projects import list_projects
 from lapdata.store.tables import answers, label_studio_tasks, patients, proposals, revisions
 from lapdata.workflows.review.proposals import Proposal, attach
@@ -199,11 +200,62 @@ def test_work_on_an_assignment_that_closed_is_read_before_its_task_goes(
 
 
 def test_a_task_that_changes_just_before_its_deletion_stays(review):
-    review.begin()
-    project, (task,) = review.project("annotator1"), review.tasks("annotator1")
-    review["annotator1"].submit(task, offered(task) + DRAWN)
-    assert not project.remove({task["id"]: task["updated_at"]})
+    review.begin(3)
+    project, (first, second, third) = review.project("annotator1"), review.tasks("annotator1")
+    for task in (first, second):
+        review["annotator1"].submit(task, offered(task) + DRAWN)
+    (second,) = project.read([second["id"]])  # A later stamp than the first task has.
+    whole_second = third["updated_at"].partition(".")[0] + "Z"
+    stamps = {task["id"]: task["updated_at"] for task in (first, second)}
+    assert not project.remove(stamps | {third["id"]: whole_second})
+    assert project.erase([]) == 0
+    assert [task.id for task in project.listing()] == [first["id"], third["id"]]
     assert review.workspace.sync().accepted == 1
+
+
+def test_a_server_that_cuts_pages_short_hides_no_answer(review, monkeypatch):
+    review.begin(3)
+    for _ in range(3):
+        review["annotator1"].answer(DRAWN)
+    ask = projects.Project._ask
+
+    def one_at_a_time(project, filters, order, _size, *rest):
+        return ask(project, filters, order, 1, *rest)
+
+    monkeypatch.setattr(projects.Project, "_ask", one_at_a_time)
+    assert review.workspace.sync().accepted == 3
+
+
+def test_a_skip_can_be_deleted_and_an_answer_cannot(review):
+    review.begin(2)
+    annotator = review["annotator1"]
+    answer, skip = (annotator.answer(DRAWN, was_cancelled=skipped) for skipped in (False, True))
+    refusal = annotator.client.delete(f"/api/annotations/{answer['id']}/")
+    assert "press Update" in refusal.json()["detail"]
+    assert annotator.client.delete(f"/api/annotations/{skip['id']}/").status_code == 204
+    assert review.workspace.sync().accepted == 1
+
+
+def test_guidelines_can_change_once_there_are_answers_and_drafts(review):
+    review.begin(2)
+    annotator = review["annotator1"]
+    annotator.answer(DRAWN + tick("smoke", control="tags"))
+    annotator.save_draft(begun := annotator.next(), offered(begun) + polygon())
+    (review.workspace.root / "guidelines.md").write_text("Mind the vein")
+    review.workspace.sync()
+    project = review.connection.get(f"/api/projects/{review.project('annotator1').id}/")
+    assert "Mind the vein" in project.json()["label_config"]
+
+
+def test_a_draft_that_cannot_be_read_is_kept_whole(review, monkeypatch):
+    workspace, handed = review.workspace, review.begin()
+    (task,) = review.tasks("annotator1")
+    review["annotator1"].save_draft(task, drawn := offered(task) + polygon("no such class"))
+    workspace.hold(handed)
+    monkeypatch.setattr(sync_pass, "RETIRED_FOR", timedelta(0))
+    workspace.sync()
+    assert review.tasks("annotator1") == []
+    assert [kept["raw"]["result"] for kept in column(workspace, answers.c.content)] == [drawn]
 
 
 def test_a_held_frame_is_no_context(review, label_studio):

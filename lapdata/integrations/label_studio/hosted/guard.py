@@ -14,6 +14,7 @@ from django.conf import settings
 from django.db.models.signals import post_save
 from django.http import JsonResponse
 from organizations.models import OrganizationMember
+from tasks.models import Annotation
 from users.models import User
 
 _WRITABLE = re.compile(
@@ -21,13 +22,14 @@ _WRITABLE = re.compile(
     r"|api/token/refresh"
     r"|api/lapdata/assist"
     r"|api/tasks/\d+/(annotations|drafts|annotations/\d+/drafts)"
-    r"|api/annotations/\d+(/convert-to-draft)?"
+    r"|api/annotations/\d+"
     r"|api/drafts/\d+"
     r"|api/dm/views(/.*)?"
     r"|api/current-user/(hotkeys|product-tour))/?"
 )
 # An organisation's record holds the invitation's token too.
 _UNREADABLE = re.compile(r"/api/(invite|organizations/\d+/?$|webhooks|projects/\d+/export)")
+_ANNOTATION = re.compile(r"/api/annotations/(\d+)/?")
 _PASSWORD_PATH = "/api/lapdata/password/"
 # Label Studio's pages load trackers and scripts from other sites.
 _THIS_SITE_ONLY = (
@@ -48,6 +50,8 @@ class Guard:
             return _refusal("There is no such frame.", 404)
         if not (request.user.is_superuser or _open_to_people(request)):
             return _refusal("lapdata manages this. Ask the person who runs it.", 403)
+        if request.method == "DELETE" and _is_answer(path):
+            return _refusal("An answer cannot be deleted. Change it, and press Update.", 403)
         if path == _PASSWORD_PATH and request.method == "POST":
             return _set_password(**json.loads(request.body))
         response = self._get_response(request)
@@ -65,6 +69,12 @@ def _open_to_people(request: Any) -> bool:
     if path.rstrip("/") == "/api/dm/actions":
         return bool(request.GET.get("id") == "next_task")
     return bool(_WRITABLE.fullmatch(path))
+
+
+def _is_answer(path: str) -> bool:
+    """Deleting an approval would not take it back. "Cancel skip" deletes a skip."""
+    named = _ANNOTATION.fullmatch(path)
+    return bool(named and Annotation.objects.filter(pk=named[1], was_cancelled=False).exists())
 
 
 def _leaves_media(name: str) -> bool:
