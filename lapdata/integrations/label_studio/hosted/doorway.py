@@ -9,7 +9,10 @@ from django.http import HttpResponse, HttpResponseRedirect
 from tasks.models import Task
 
 _EDITOR = re.compile(r"/projects/\d+/data/?")
-_SCRIPT = b"<script>%s</script>" % Path(__file__).with_name("editor.js").read_bytes()
+_SCRIPT = b"".join(
+    b"<script>%s</script>" % Path(__file__).with_name(name).read_bytes()
+    for name in ("saving.js", "editor.js")
+)
 _NOTHING_WAITS = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta http-equiv="refresh" content="3">
 <title>No frame is waiting</title>
