@@ -23,6 +23,7 @@ NAMES = (
     "importing",
     "export",
     "untuned",
+    "rounds",
 )
 
 if "LAPDATA_TEST_DATA" not in os.environ:

@@ -57,7 +57,7 @@ def make_inputs(scratch: Path, endoscapes: Path, count: int) -> Iterator[tuple[s
     with (endoscapes / "patients.csv").open() as file:
         rows = list(csv.DictReader(file))
     training = [
-        _read(endoscapes, row["file"], (192, 108)) for row in rows if row["split"] == "train"
+        read_resized(endoscapes, row["file"], (192, 108)) for row in rows if row["split"] == "train"
     ]
     pictures, masks = (np.stack(part) for part in zip(*training, strict=True))
     # The peers take seconds for each speckled frame, so they get fewer.
@@ -70,14 +70,16 @@ def make_inputs(scratch: Path, endoscapes: Path, count: int) -> Iterator[tuple[s
     for number, (frames, job, predict) in enumerate(jobs):
         folders = scratch / f"predicted-{number}", scratch / f"truth-{number}"
         for name in names[:frames]:
-            picture, truth = _read(endoscapes, name, SIZE)
+            picture, truth = read_resized(endoscapes, name, SIZE)
             for folder, mask in zip(folders, (predict(picture, truth), truth), strict=True):
                 folder.mkdir(parents=True, exist_ok=True)
                 cv2.imwrite(str((folder / name).with_suffix(".png")), mask)
         yield f"score {frames} {job}", *folders
 
 
-def _read(endoscapes: Path, name: str, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+def read_resized(
+    endoscapes: Path, name: str, size: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
     picture = cv2.imread(str(endoscapes / "images" / name))
     mask = cv2.imread(str((endoscapes / "masks" / name).with_suffix(".png")), 0)
     mask[mask >= CLASS_COUNT] = 0  # The peers have no ignore.
