@@ -1,7 +1,5 @@
 """The `lapdata` command. Modules here import their workflows late, to keep `--help` quick."""
 
-import atexit
-import gc
 import io
 import sys
 from typing import Annotated
@@ -41,6 +39,7 @@ from lapdata.cli import serve as serve  # Adds its commands to `review` and `tea
 from lapdata.cli.console import err, say
 from lapdata.domain.errors import LapdataError, UsageError
 from lapdata.system import torchrun
+from lapdata.system.parallel import tune_own_process
 
 app = typer.Typer(
     name="lapdata",
@@ -99,8 +98,7 @@ def _options(
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # Collecting while libraries load takes a good part of the start.
-    atexit.register(gc.freeze)  # So would taking them apart at the end.
+    tune_own_process()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its code page may lack a name's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,5 +1,7 @@
 """Run one function over many items on all cores, in order and in bounded memory."""
 
+import atexit
+import gc
 import os
 import signal
 from collections import deque
@@ -18,6 +20,8 @@ Result = TypeVar("Result")
 _QUEUED_PER_CORE = 4
 _ITEMS_AHEAD = 4
 _FREED_BLOCK = 30 * 2**20
+# Each worker has one core. OpenBLAS would start a thread for every core, and they spin at first.
+_WORKER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
 
 _own_cores: int | None = None
 
@@ -40,6 +44,12 @@ def reuse_memory() -> None:
     """Once glibc has freed a block this large it keeps smaller ones for reuse, which spares the
     page faults of every frame-sized array."""
     bytes(_FREED_BLOCK)
+
+
+def tune_own_process() -> None:
+    """For the command and its workers, never for a program that imports lapdata."""
+    gc.set_threshold(50_000)  # Collecting while libraries load takes a good part of the start.
+    atexit.register(gc.freeze)  # So would taking them apart at the end.
 
 
 def in_threads(
@@ -72,7 +82,10 @@ def in_processes(function: Callable[[Item], Result], items: Iterable[Item]) -> I
     # Unlike multiprocessing, loky neither forks threads nor runs the user's script again.
     from loky import get_reusable_executor
 
-    pool, heeded = get_reusable_executor(core_count()), callable(signal.getsignal(signal.SIGINT))
+    pool = get_reusable_executor(
+        core_count(), initializer=tune_own_process, env=_WORKER_ENVIRONMENT
+    )
+    heeded = callable(signal.getsignal(signal.SIGINT))
 
     def submit(item: Item) -> Future[Result]:
         # A worker that this starts takes the mask over, and so Ctrl-C cannot break its imports.

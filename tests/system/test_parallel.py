@@ -11,3 +11,8 @@ def test_a_worker_that_dies_is_an_error_and_the_next_call_has_new_ones(monkeypat
     with pytest.raises(LapdataError, match="a worker process died"):
         list(parallel.in_processes(os._exit, [1, 1]))
     assert list(parallel.in_processes(abs, [-1, -2, -3])) == [1, 2, 3]
+
+
+def test_a_worker_keeps_to_one_core(monkeypatch):
+    monkeypatch.setattr(parallel, "core_count", lambda: 2)
+    assert list(parallel.in_processes(os.getenv, ["OPENBLAS_NUM_THREADS"] * 2)) == ["1", "1"]
