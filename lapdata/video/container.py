@@ -28,17 +28,28 @@ _TS_SYNC = 0x47
 
 
 @contextmanager
-def open_video(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
-    """The file and its main video stream. FFmpeg's errors inside become InputErrors."""
+def open_video(
+    path: Path, *, quick: bool = False, place: int | None = None
+) -> Iterator[tuple[InputContainer, VideoStream]]:
+    """The file and its main video stream, or the one at `place` among its streams. FFmpeg's
+    errors inside become InputErrors.
+
+    Opening decodes a few frames. `quick` spares that, and then the stream's pixel aspect, field
+    order and reorder depth may be wrong.
+    """
     try:
-        container = av.open(str(path.absolute()), container_options={"format_whitelist": _DEMUXERS})
+        container = av.open(
+            str(path.absolute()),
+            container_options={"format_whitelist": _DEMUXERS},
+            options={"skip_frame": "all"} if quick else {},
+        )
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}") from error
     except av.FFmpegError as error:
         raise InputError("is not a video, or its header is damaged") from error
     try:
         with container:
-            stream = _main_stream(container)
+            stream = _main_stream(container, place)
             # Each worker has one core.
             stream.codec_context.thread_count = 1
             yield container, stream
@@ -51,8 +62,12 @@ def container_kind(container: InputContainer) -> str:
     return container.format.name.split(",")[0]
 
 
-def _main_stream(container: InputContainer) -> VideoStream:
-    streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+def _main_stream(container: InputContainer, place: int | None) -> VideoStream:
+    streams = [
+        stream
+        for stream in container.streams.video
+        if place in (None, stream.index) and not stream.disposition & Disposition.attached_pic
+    ]
     if not streams:
         raise InputError("has sound but no video" if container.streams.audio else "holds no video")
     readable = [stream for stream in streams if stream.codec_context is not None]

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, dropwhile, islice
 from pathlib import Path
@@ -21,6 +21,7 @@ from lapdata.video.index import (
     REPEAT_BYTES,
     STREAMED_KINDS,
     CodedFrame,
+    Coding,
     coded_frames,
     decode_numbered,
     from_first_key,
@@ -50,6 +51,7 @@ class Entry(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Chunk:
     path: Path
+    coding: Coding
     entry: Entry | None
     """None is the start of the file."""
     stretches: tuple[Stretch, ...]
@@ -72,7 +74,7 @@ def decode_chunk(chunk: Chunk, *, shortcuts: bool) -> Iterator[tuple[int, Planes
     keyframes refresh the picture gradually. Without them, all from the entry on is decoded.
     """
     missing, latest_s = dict(chunk.wanted), 0.0
-    with open_video(chunk.path) as (container, stream):
+    with _reopened(chunk) as (container, stream):
         codec = stream.codec_context
         if codec.name != "h264":  # That one marks damage anyway, and would object to open groups.
             codec.options = {"err_detect": "crccheck+explode"}
@@ -107,10 +109,19 @@ def decode_chunk(chunk: Chunk, *, shortcuts: bool) -> Iterator[tuple[int, Planes
             raise InputError("is truncated: its last frame is incomplete")
 
 
+@contextmanager
+def _reopened(chunk: Chunk) -> Iterator[tuple[InputContainer, VideoStream]]:
+    place, reorder_depth, longest_field = chunk.coding
+    # Fields are told by their packets' durations, which FFmpeg may work out from what it decodes.
+    with open_video(chunk.path, quick=not longest_field, place=place) as (container, stream):
+        stream.codec_context.reorder_depth = reorder_depth
+        yield container, stream
+
+
 def _last_frame(chunk: Chunk, filler: bytes) -> bytes | None:
     """Its pixels with filler after its data. Only a frame that was cut reads on into that."""
     last = max(chunk.wanted)
-    with open_video(chunk.path) as (container, stream):
+    with _reopened(chunk) as (container, stream):
         frames = enumerate(
             _read_from(chunk, container, stream), chunk.entry.number if chunk.entry else 0
         )
@@ -140,7 +151,7 @@ def _read_from(
     chunk: Chunk, container: InputContainer, stream: VideoStream
 ) -> Iterator[CodedFrame]:
     entry = chunk.entry
-    from_start = coded_frames(stream, from_first_key(video_packets(container, stream)))
+    from_start = coded_frames(chunk.coding, from_first_key(video_packets(container, stream)))
     opening = list(islice(from_start, 1))
     if chunk.stretches[0].first > 0:
         # Only the first frame names the encoder, whose known faults the decoder then allows for.
@@ -156,12 +167,12 @@ def _read_from(
         keys = (packet for packet in packets if packet.is_keyframe)
         found = next(dropwhile(lambda key: (key.pos or 0) < entry.position, keys), None)
     if found is not None and (found.pos, found.size) == (entry.position, entry.size):
-        yield from coded_frames(stream, chain([found], packets))
+        yield from coded_frames(chunk.coding, chain([found], packets))
         return
     # The file's own index is broken or absent. Counting from the start is slow but sure.
-    with open_video(chunk.path) as (again, its_stream):
+    with _reopened(chunk) as (again, its_stream):
         packets = from_first_key(video_packets(again, its_stream))
-        yield from islice(coded_frames(its_stream, packets), entry.number, None)
+        yield from islice(coded_frames(chunk.coding, packets), entry.number, None)
 
 
 def _decode(

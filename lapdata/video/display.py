@@ -42,10 +42,13 @@ class Display:
         return (frame.height, width) if self.transposed else (width, frame.height)
 
 
-def read_display(stream: VideoStream, frame: VideoFrame) -> Display:
+def pixel_aspect(stream: VideoStream) -> float:
     aspect = float(stream.sample_aspect_ratio or 1)
-    if not 1 / _WIDEST_PIXEL <= aspect <= _WIDEST_PIXEL:
-        aspect = 1
+    return aspect if 1 / _WIDEST_PIXEL <= aspect <= _WIDEST_PIXEL else 1
+
+
+def read_display(stream: VideoStream, frame: VideoFrame) -> Display:
+    aspect = pixel_aspect(stream)
     matrix = frame.side_data.get("DISPLAYMATRIX")
     # The stored pixel (x, y) is shown at (ax + cy, bx + dy).
     a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else struct.unpack_from("5i", bytes(matrix))

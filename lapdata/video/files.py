@@ -7,12 +7,12 @@ from typing import Self
 
 from simplejpeg import decode_jpeg
 
-from lapdata.system.durable import partial_beside, sync_folder, write_whole
+from lapdata.system.durable import partial_beside, write_whole
 from lapdata.video.planes import Planes
 
 
 class FrameFiles:
-    """Leaving the block makes all the files durable; an error leaves none of them."""
+    """Leaving the block gives the synced files their names; an error leaves none of them."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -40,11 +40,10 @@ class FrameFiles:
         try:
             self._writer.shutdown()
             self._wait()
-            if error is None and self._folder.is_dir():
+            if error is None:
                 for path in list(self._partials):
                     self._partials[path].replace(path)
                     del self._partials[path]
-                sync_folder(self._folder)
         finally:
             for partial in self._partials.values():
                 partial.unlink(missing_ok=True)

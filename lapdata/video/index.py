@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from av.container import InputContainer
@@ -48,6 +48,16 @@ _LONGEST_PAUSE_S = 3600
 REPEAT_BYTES = 8  # MPEG-4 says "show the last frame again" in so little, and outputs nothing.
 
 
+class Coding(NamedTuple):
+    """What FFmpeg found out by decoding, so that the file can be opened again without."""
+
+    place: int
+    """Of the video among the file's streams."""
+    reorder_depth: int
+    longest_field: float
+    """A packet that lasts fewer ticks is half of a frame. 0 where there are no such packets."""
+
+
 @dataclass(frozen=True, slots=True)
 class FrameIndex:
     ticks: NDArray[np.int64]
@@ -61,12 +71,14 @@ class FrameIndex:
     counted: bool
     """The file does not say in what order its frames are shown. The nth frame that the decoder
     puts out after a keyframe then takes the number and the time of the nth one stored."""
-    reorder_depth: int
+    coding: Coding
     positions: NDArray[np.int64]
     sizes: NDArray[np.int64]
     seek_targets: NDArray[np.int64]
     """A byte offset in STREAMED_KINDS, otherwise a timestamp."""
     display: Display
+    size: tuple[int, int]
+    """The width and height of the first picture, upright and with square pixels."""
     pixels: int
 
     @property
@@ -85,20 +97,21 @@ def index_frames(path: Path) -> FrameIndex:
     check_length(path)
     with open_video(path) as (container, stream):
         kind, codec = container_kind(container), stream.codec_context.name
-        depth = stream.codec_context.reorder_depth
+        coding = Coding(stream.index, stream.codec_context.reorder_depth, _longest_field(stream))
         opening = _Opening(stream)
         with refusing_logged_damage():
-            frames = coded_frames(stream, from_first_key(video_packets(container, stream)))
+            frames = coded_frames(coding, from_first_key(video_packets(container, stream)))
             table = _tabulate(opening.watch(frames), forbids_zeros(stream))
         if opening.first_frame is None or not stream.time_base:
             raise InputError("holds no frame that can be decoded")
         time_base = Fraction(stream.time_base.numerator, stream.time_base.denominator)
         display = read_display(stream, opening.first_frame)
+        size = display.size(opening.first_frame)
         pixels = opening.first_frame.width * opening.first_frame.height
 
         joins = _join_clocks(table, time_base) if kind in STREAMED_KINDS else []
         repeats = (table["size"] <= REPEAT_BYTES) & (codec == "mpeg4")
-        ticks, counted = _timing(table, kind, codec, depth, packed=bool(repeats.any()))
+        ticks, counted = _timing(table, kind, codec, coding.reorder_depth, bool(repeats.any()))
         shown = table["discarded"] == 0
         if counted:
             shown[np.flatnonzero(shown)[: len(opening.lost)]] = False
@@ -122,11 +135,12 @@ def index_frames(path: Path) -> FrameIndex:
         keys=np.flatnonzero((table["key"] > 0) & ~repeats),
         open_ended=kind in STREAMED_KINDS and codec == "hevc",
         counted=counted,
-        reorder_depth=depth,
+        coding=coding,
         positions=positions,
         sizes=table["size"].astype(np.int64),
         seek_targets=positions if kind in STREAMED_KINDS else stamps,
         display=display,
+        size=size,
         pixels=pixels,
     )
 
@@ -148,17 +162,19 @@ def from_first_key(packets: Iterator[Packet[VideoStream]]) -> Iterator[Packet[Vi
     return packets
 
 
-def coded_frames(
-    stream: VideoStream, packets: Iterator[Packet[VideoStream]]
-) -> Iterator[CodedFrame]:
+def coded_frames(coding: Coding, packets: Iterator[Packet[VideoStream]]) -> Iterator[CodedFrame]:
+    for packet in packets:
+        is_field = 0 < (packet.duration or 0) < coding.longest_field
+        second_field = next(packets, None) if is_field else None
+        yield [packet] if second_field is None else [packet, second_field]
+
+
+def _longest_field(stream: VideoStream) -> float:
     codec = stream.codec_context
-    longest_field = 0.0
     interlaced = codec.name == "h264" and codec.field_order in _INTERLACED_FIELD_ORDERS
     if interlaced and codec.framerate and stream.time_base:
-        longest_field = 0.75 / float(codec.framerate * stream.time_base)
-    for packet in packets:
-        second_field = next(packets, None) if 0 < (packet.duration or 0) < longest_field else None
-        yield [packet] if second_field is None else [packet, second_field]
+        return 0.75 / float(codec.framerate * stream.time_base)
+    return 0
 
 
 def decode_numbered(stream: VideoStream, coded: CodedFrame, number: int) -> list[VideoFrame]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from simplejpeg import encode_jpeg_yuv_planes
 
 from lapdata.domain.arrays import Picture
-from lapdata.video.quality import miniature
+from lapdata.video.quality import halved_near_miniature, miniature
 
 Plane = NDArray[np.uint8]
 Weights = tuple[float, float]
@@ -41,7 +41,8 @@ class Planes(NamedTuple):
     def miniature(self) -> Picture:
         y = miniature(self.y)
         size = y.shape[1], y.shape[0]
-        cb, cr = (cv2.resize(miniature(plane), size) for plane in (self.cb, self.cr))
+        # Colour is smooth enough for the last step to interpolate, which is much the quicker.
+        cb, cr = (cv2.resize(halved_near_miniature(plane), size) for plane in (self.cb, self.cr))
         return cast(Picture, cv2.cvtColor(cv2.merge([y, cr, cb]), cv2.COLOR_YCrCb2RGB))
 
 

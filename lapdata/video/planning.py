@@ -52,7 +52,7 @@ def plan_video(
     groups: dict[int, list[int]] = {}
     for number in sorted(samples | {first, last, int(shown[-1])}):
         groups.setdefault(int(starts[number]), []).append(number)
-    margin = index.reorder_depth if index.counted else 0
+    margin = index.coding.reorder_depth if index.counted else 0
     stretches = [
         Stretch(key, min(groups[key][-1] + margin, len(times) - 1)) for key in sorted(groups)
     ]
@@ -69,6 +69,7 @@ def plan_video(
         threaded = longest > max(total / workers, _SMALLEST_CHUNK * _CHUNK_PIXELS / index.pixels)
         chunk = Chunk(
             path=path,
+            coding=index.coding,
             entry=_entry(index, entries, stretches[part.start].first),
             stretches=_joined(stretches[part]),
             wanted={number: float(times[number]) for number in wanted},

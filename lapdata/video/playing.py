@@ -31,10 +31,11 @@ class Footage:
             info, index = probe_video(path), index_frames(path)
         by_time = index.in_time_order
         self.times: list[float] = index.times[by_time].tolist()
-        self.size, self.frame_rate = (info.width, info.height), info.frame_rate
+        self.size, self.frame_rate = index.size, info.frame_rate
         last = len(index.ticks) - 1
         self._chunk = Chunk(
             path=path,
+            coding=index.coding,
             entry=None,
             stretches=(Stretch(0, last),),
             wanted=dict(zip(by_time.tolist(), self.times, strict=True)),

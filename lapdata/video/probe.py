@@ -1,4 +1,4 @@
-"""What a video file says about itself, from its headers and its first frame."""
+"""What a video file says about itself, with no frame decoded."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import av
 
 from lapdata.domain.errors import InputError
 from lapdata.video.container import UNKNOWN_FRAME_COUNT, check_length, container_kind, open_video
-from lapdata.video.display import read_display
+from lapdata.video.display import pixel_aspect
 
 VIDEO_SUFFIXES = frozenset(
     {
@@ -26,9 +26,8 @@ _USUAL_FRAME_RATE = 25
 
 @dataclass(frozen=True, slots=True)
 class VideoInfo:
-    width: int
-    """Of the upright picture with square pixels, as is the height."""
-    height: int
+    pixels: int
+    """Of a picture, for estimates: some streams state their pixels' shape only in their frames."""
     duration_s: float
     frame_rate: float
     """Approximate: it may vary within the file."""
@@ -39,27 +38,25 @@ class VideoInfo:
 def probe_video(path: Path) -> VideoInfo:
     """Raises an InputError with the cause, but not the name, of a file that is no whole video."""
     check_length(path)
-    with open_video(path) as (container, stream):
+    with open_video(path, quick=True) as (container, stream):
         duration_s = (container.duration or 0) / av.time_base
         if stream.duration and stream.time_base:
             duration_s = float(stream.duration * stream.time_base)
-        # Rotation reaches us only on a frame.
         packets = container.demux(stream)
         first_key = next((packet for packet in packets if packet.is_keyframe), None)
-        frames = first_key.decode() if first_key else []
-        frame = frames[0] if frames else next((f for p in packets for f in p.decode()), None)
-        if frame is None:
+        if first_key is None:
             raise InputError("holds no frame that can be decoded")
-        start_s = frame.time or 0
+        start_s = float(first_key.pts * first_key.time_base) if first_key.pts else 0
         if duration_s <= 0 or stream.frames >= UNKNOWN_FRAME_COUNT:  # A live recording.
             times = (packet.pts * packet.time_base for packet in packets if packet.pts is not None)
             duration_s = float(max(times, default=0)) - start_s
         elif container_kind(container) == "matroska" and 0 < start_s < duration_s:
             duration_s -= start_s  # It states the end rather than the length.
-        width, height = read_display(stream, frame).size(frame)
+        codec = stream.codec_context
+        pixels = round(codec.width * pixel_aspect(stream) * codec.height)
         frame_rate = float(stream.average_rate or stream.guessed_rate or _USUAL_FRAME_RATE)
         recorded_at = _recorded_at(stream.metadata | container.metadata)
-    return VideoInfo(width, height, max(duration_s, 1 / frame_rate), frame_rate, recorded_at)
+    return VideoInfo(pixels, max(duration_s, 1 / frame_rate), frame_rate, recorded_at)
 
 
 def _recorded_at(metadata: dict[str, str]) -> datetime | None:

@@ -43,11 +43,14 @@ def miniature(picture: Picture) -> Picture:
     scale = _MINIATURE_HEIGHT / min(height, width)
     if scale >= 1:
         return picture
-    size = round(width * scale), round(height * scale)
-    # OpenCV halves many times faster than it shrinks by any other factor.
+    return _shrunk(halved_near_miniature(picture), (round(width * scale), round(height * scale)))
+
+
+def halved_near_miniature(picture: Picture) -> Picture:
+    """OpenCV halves many times faster than it shrinks by any other factor."""
     while min(picture.shape[:2]) >= 2 * _MINIATURE_HEIGHT:
         picture = _reduced(picture, 2)
-    return _shrunk(picture, size)
+    return picture
 
 
 def picture_flags(picture: Picture) -> tuple[str, ...]:

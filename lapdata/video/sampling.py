@@ -93,11 +93,18 @@ class _Piece:
 def sample_videos(
     requests: Sequence[SampleRequest], progress: Progress, executor: Executor = LOCAL
 ) -> Iterator[SampledVideo | Problem]:
-    """One result for each request, in order. A video that fails may leave some files behind."""
+    """One result for each request, in order. A video that fails may leave some files behind.
+
+    The files' content is on the disk. Call `sync_names` before a row names one.
+    """
     progress(_ACTIVITY, 0, len(requests))
     failed: set[int] = set()
     plans: Iterable[Sequence[Task | Problem]]
-    to_plan = [(request, executor.cores) for request in requests]
+    # Cutting a video up has a cost, and pays only for cores that no later video will take.
+    to_plan = [
+        (request, max(1, executor.cores - (len(requests) - done)))
+        for done, request in enumerate(requests, 1)
+    ]
     plans = executor.run(partial(in_processes, _plan), to_plan, 1)
     in_parallel = in_processes
     if len(requests) == 1:
@@ -129,7 +136,7 @@ def estimate_bytes(info: VideoInfo, request: SampleRequest) -> int:
     """The disk space that the request's JPEGs need, on the safe side."""
     lengths = [max(0, min(end, info.duration_s) - start) for start, end in spans(request.segments)]
     frames = sum(lengths) * min(request.fps, info.frame_rate) + len(lengths)
-    return math.ceil(frames * (info.width * info.height * _JPEG_BYTES_PER_PIXEL + _DISK_BLOCK))
+    return math.ceil(frames * (info.pixels * _JPEG_BYTES_PER_PIXEL + _DISK_BLOCK))
 
 
 def frame_id(key: str, seconds: Fraction) -> str:

@@ -100,7 +100,9 @@ def test_each_sample_shows_the_frame_of_its_time(name, tmp_path, monkeypatch):
     path = make_video(tmp_path / name, **VIDEOS[name])
     ticks = VIDEOS[name].get("ticks", range(100))
     opened, open_video = [], decoding.open_video
-    monkeypatch.setattr(decoding, "open_video", lambda p: opened.append(p) or open_video(p))
+    monkeypatch.setattr(
+        decoding, "open_video", lambda p, **how: opened.append(p) or open_video(p, **how)
+    )
 
     chunks = [task.chunk for task in plan_video(path, 2, True, (), workers=2)]
     for chunk in chunks:
@@ -110,7 +112,7 @@ def test_each_sample_shows_the_frame_of_its_time(name, tmp_path, monkeypatch):
 
     check_numbers(path, {number: (tick - ticks[0]) / RATE for number, tick in enumerate(ticks)})
     info = probe_video(path)
-    assert (info.width, info.height) == (160, 96)
+    assert info.pixels == 160 * 96
     assert info.duration_s == pytest.approx((ticks[-1] - ticks[0]) / RATE, abs=0.5)
 
 
@@ -179,6 +181,14 @@ def test_xvid_frames_packed_in_pairs(tmp_path):
 
 def test_fields_stored_apart_make_one_frame(tmp_path):
     check_numbers(make_field_video(tmp_path / "fields.ts"), even(range(60)))
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.mkv", "a.avi"])
+def test_opening_again_without_decoding_keeps_the_reorder_depth(name, tmp_path):
+    """A decoder that had to find it out as it went would drop frames."""
+    chunk = plan_video(make_video(tmp_path / name), 1, True, (), workers=1)[0].chunk
+    with decoding._reopened(chunk) as (_, stream):
+        assert stream.codec_context.reorder_depth == 2
 
 
 def test_a_failed_seek_falls_back_to_reading_from_the_start(tmp_path):

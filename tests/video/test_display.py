@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from av.video.reformatter import Interpolation
 
-from lapdata.video.probe import probe_video
+from lapdata.video.index import index_frames
 from tests.video.numbered import (
     make_video,
     mpeg,
@@ -25,8 +25,8 @@ TAGS = {"ITU709": 1, "ITU601": 6, "BT2020": 9, None: 2}
 
 def first_picture(path, folder):
     frame = sample(path, folder).frames[0]
-    picture, info = read_frame(folder, frame), probe_video(path)
-    assert picture.shape[:2] == (frame.height, frame.width) == (info.height, info.width)
+    picture = read_frame(folder, frame)
+    assert picture.shape[:2] == (frame.height, frame.width) == index_frames(path).size[::-1]
     return picture
 
 

@@ -8,6 +8,7 @@ from PIL import Image
 
 from lapdata.domain.errors import Problem
 from lapdata.video import files, planning
+from lapdata.video.index import index_frames
 from lapdata.video.probe import probe_video
 from lapdata.video.sampling import estimate_bytes, sample_videos
 from lapdata.video.writing import write_video
@@ -72,7 +73,7 @@ def test_tags_in_a_code_page_do_no_harm(tmp_path):
     )
     assert b"Mxller" in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(b"Mxller", "Müller".encode("cp1252")))
-    assert probe_video(path).width == 160
+    assert probe_video(path).pixels == 160 * 96
     assert len(sample(path, tmp_path).frames) == 4
 
 
@@ -180,7 +181,7 @@ def test_a_written_video_reads_back(size, tmp_path):
     path = tmp_path / "new" / "a.mp4"
     write_video(path, (numbered_picture(number, size) for number in range(20)), 10)
     info = probe_video(path)
-    assert (info.width, info.height, info.duration_s, info.recorded_at) == (*size, 2, None)
+    assert (index_frames(path).size, info.duration_s, info.recorded_at) == (size, 2, None)
     with av.open(str(path)) as container:
         assert "encoder" not in container.metadata
     picture = read_frame(tmp_path, sample(path, tmp_path, exact=True).frames[1])
