@@ -7,11 +7,14 @@ import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from threading import Lock, Thread
 
 from lapdata.domain.errors import UsageError
 
 _MOST_SYNCED_SINGLY = 500
 _PARTIAL = re.compile(r"\.[0-9a-f]{12}\.partial")
+
+_syncing_early = Lock()
 
 
 def partial_beside(path: Path) -> Path:
@@ -81,6 +84,19 @@ def sync_files(paths: Collection[Path | str]) -> None:
         with writing_to(path), Path(path).open("r+b") as file:
             os.fsync(file.fileno())
     return None
+
+
+def sync_early(written: int) -> None:
+    """Call it with the count of files so far. The disk then catches up while more are written,
+    instead of in `sync_files`, which is still what makes them durable."""
+
+    def sync() -> None:
+        os.sync()
+        _syncing_early.release()
+
+    is_due = written % (2 * _MOST_SYNCED_SINGLY) == 0 and hasattr(os, "sync")
+    if is_due and _syncing_early.acquire(blocking=False):
+        Thread(target=sync, daemon=True).start()
 
 
 @contextmanager

@@ -31,6 +31,7 @@ from lapdata.store.releases import rendering_row, save_renderings
 from lapdata.store.reviews import among, read_annotations
 from lapdata.store.store import Store
 from lapdata.store.tables import frames
+from lapdata.system.durable import sync_early
 from lapdata.system.parallel import in_threads
 from lapdata.workflows.publishing.export_layout import Layout, image_file, mask_file, side_folder
 
@@ -54,6 +55,7 @@ class Staging:
             os.makedirs(inner, exist_ok=True)  # noqa: PTH103
             self._made.add(inner)
         self.written.append(path)
+        sync_early(len(self.written))
         return path
 
     def write(self, name: str, content: bytes) -> None:
