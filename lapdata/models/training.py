@@ -20,7 +20,7 @@ from lapdata.metrics.overlap import Tally
 from lapdata.models import run_files, schedule, validation
 from lapdata.models.architectures import build_network
 from lapdata.models.checkpoints import Position, State, restore, state_of
-from lapdata.models.devices import choose_device, mixed_precision, on_device
+from lapdata.models.devices import choose_device, mixed_precision, on_device, seeded
 from lapdata.models.predictor import Predictor
 from lapdata.models.ranks import ALONE, Ranks
 from lapdata.models.reports import Outcome, TrainingStatus, Watch, no_watch
@@ -43,8 +43,7 @@ _RECENT_STEPS = 40
 
 def starting_network(card: RunCard, weights: Path | None, parent: Path | None) -> Segmenter:
     """The seeded network, with a parent run's weights or else the recipe's pretrained ones."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(card.seed)
+    with seeded(torch.device("cpu"), card.seed):
         network = build_network(card.recipe.network, len(card.classes))
         if parent is not None:
             _inherit(network, parent)
@@ -197,9 +196,8 @@ class Trainer:
             if isinstance(module, nn.BatchNorm2d):
                 module.momentum = max(0.1 * factor, 0.02, 5 / (self._position.step + 10))
         self._optimiser.zero_grad()
-        with torch.random.fork_rng(devices=[]):  # Dropout, too, depends only on seed and step.
-            seed = hash((self._card.seed, self._position.step)) ^ self._ranks.rank
-            torch.default_generator.manual_seed(seed)
+        # Dropout, too, depends only on seed and step.
+        with seeded(self._device, hash((self._card.seed, self._position.step)) ^ self._ranks.rank):
             loss, matrix = self._backward(self._network, samples, self._ranks)
         if self._ranks.leads and not math.isfinite(loss):
             raise InputError("the loss is no longer a number; lower the recipe's rates")
