@@ -15,10 +15,31 @@
     } else if (event.key === "Enter" && typing && !event.shiftKey && !event.isComposing) {
       // Its own keys do not work inside a text box.
       stop(event);
+      showHint();
       event.target.blur();
       if (event.target.name === "comment") find(SUBMIT)?.click();
     }
   }, true);
+
+  // While an outline is open, be it one stray point, Label Studio greys Submit and says nothing.
+  const BAR = ".lsf-bottombar .lsf-controls";
+  const annotation = () => window.Htx?.annotationStore?.selected;
+  const isOpen = () => annotation()?.hasIncompletePolygons;
+  const hint = document.createElement("div");
+  hint.textContent = "An outline is still open. Click its first point to close it, " +
+    "or press Backspace to delete it.";
+  hint.style.cssText = "margin: 6px 0; padding: 3px 6px; font-size: 15px; color: #1b1b1b;" +
+    "background: #ffd6d6";
+  const showHint = () => isOpen() && find(".lapdata .side .remarks")?.after(hint);
+  addEventListener("pointerdown", (event) => event.target.closest?.(BAR) && showHint(), true);
+  addEventListener("keydown", (event) => {
+    if (event.key === "Enter") showHint();
+    if (event.key !== "Backspace" || !hint.isConnected || event.target.matches?.("textarea")) return;
+    stop(event);
+    const tool = annotation().names.get("image").getToolsManager().findSelectedTool();
+    if (isOpen()) tool.cleanupUncloseableShape?.();
+  }, true);
+  setInterval(() => isOpen() || hint.remove(), 200);
 
   // After Reject, what is typed is the reason and not a row of hotkeys.
   let rejecting = false;
