@@ -4,8 +4,14 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from sqlalchemy import select
 
 from lapdata.domain.errors import UsageError
+from lapdata.domain.review import Channel
+from lapdata.domain.shapes import Annotation, Shape
+from lapdata.store.tables import assignments
+from lapdata.workflows.review.answers import Answer, receive
+from lapdata.workflows.review.desk import open_desk
 from tests.labelme_gui import save_in_labelme
 from tests.workspaces import TEAM, team_workspace
 
@@ -94,6 +100,25 @@ def test_a_stale_pack_is_kept_aside_and_can_be_taken(workspace):
     workspace.resolve(workspace.aside()[0].id, take=True)
     assert (state(workspace), workspace.frames()[0].revision) == ("in_review", 2)
     assert workspace.aside() == []
+
+
+@pytest.mark.parametrize("shapes", [(), (Shape(1, "polygon", ((1, 1), (9, 1), (1, 9))),)])
+def test_an_answer_that_newer_work_has_overtaken(workspace, cli, shapes):
+    workspace.assign(to="annotator1", count=1)
+    with open_desk(workspace) as desk:
+        asked = desk.connection.scalar(select(assignments.c.id))
+        receive(desk, Answer(asked, Channel.LABEL_STUDIO, Annotation(shapes), doubt="a slip"))
+    (kept,) = workspace.aside()
+    assert (kept.has_shapes, kept.state, kept.overtaken) == (bool(shapes), "annotating", False)
+
+    turn(workspace, "annotator1", shapes=[TRIANGLE])
+    turn(workspace, "reviewer1", "approve")
+    turn(workspace, "auditor1", "approve")
+    assert (workspace.aside()[0].state, workspace.aside()[0].overtaken) == ("approved", True)
+    resolve = ("review", "resolve", kept.id, "-w", workspace.root)
+    assert "--dismiss" in cli(*resolve, status=2).err
+    cli(*resolve, "--take", status=0 if shapes else 1)
+    assert state(workspace) == ("in_review" if shapes else "approved")
 
 
 def test_a_verdict_binds_to_the_revision_that_was_seen(workspace):

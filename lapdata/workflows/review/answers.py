@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Literal
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import exists, func, insert, select, update
 
 from lapdata.domain.errors import ReviewError, UsageError
 from lapdata.domain.review import ON_APPROVED, Channel, Decision, Purpose, State, Tier
 from lapdata.domain.shapes import Annotation
 from lapdata.store.reviews import read_annotations, review_of
 from lapdata.store.store import Store, now
-from lapdata.store.tables import AnyRow, answers, assignments, people, readings, revisions
+from lapdata.store.tables import AnyRow, answers, assignments, frames, people, readings, revisions
 from lapdata.workflows.review.desk import Desk, Origin, open_desk
 
 IS_ASIDE = answers.c.doubt.is_not(None) & answers.c.resolution.is_(None)
+_IS_OVERTAKEN = exists().where(
+    revisions.c.frame_id == assignments.c.frame_id, revisions.c.created_at > answers.c.created_at
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +67,10 @@ class Receipt:
 
 @dataclass(frozen=True, slots=True)
 class AsideAnswer:
-    """An answer that changed nothing and waits for the researcher."""
+    """An answer that changed nothing and waits for the researcher.
+
+    `state` is its frame's, and `overtaken` means that the frame has had a new revision since.
+    """
 
     id: int
     frame: str
@@ -72,6 +78,8 @@ class AsideAnswer:
     tier: Tier
     doubt: str
     has_shapes: bool
+    state: State
+    overtaken: bool
 
 
 def receive(desk: Desk, answer: Answer) -> Receipt:
@@ -155,11 +163,15 @@ def _can_be_answered(desk: Desk, assignment: AnyRow) -> bool:
 def aside(store: Store) -> list[AsideAnswer]:
     """The answers that were kept aside and not yet resolved."""
     shown = (answers.c.id, assignments.c.frame_id, people.c.name, assignments.c.tier)
-    readable = answers.c.content["annotation"].as_string().is_not(None)
-    query = select(*shown, answers.c.doubt, readable).join_from(answers, assignments).join(people)
+    shapes = func.json_array_length(answers.c.content, "$.annotation.shapes")
+    query = select(*shown, answers.c.doubt, shapes, frames.c.state, _IS_OVERTAKEN)
+    query = query.join_from(answers, assignments).join(people)
+    query = query.join(frames, frames.c.id == assignments.c.frame_id)
     with store.reading() as connection:
-        rows = connection.execute(query.where(IS_ASIDE).order_by(answers.c.id))
-        return [AsideAnswer(r[0], r[1], r[2], Tier(r[3]), r[4], r[5]) for r in rows]
+        return [
+            AsideAnswer(r[0], r[1], r[2], Tier(r[3]), r[4], bool(r[5]), State(r[6]), r[7])
+            for r in connection.execute(query.where(IS_ASIDE).order_by(answers.c.id))
+        ]
 
 
 def resolve(store: Store, answer_id: int, *, take: bool) -> str:
@@ -179,6 +191,11 @@ def resolve(store: Store, answer_id: int, *, take: bool) -> str:
             if answer.content["annotation"] is None:
                 raise ReviewError(f"answer {answer_id} has no shapes to take: {answer.doubt}")
             annotation = Annotation.from_json(answer.content["annotation"])
+            overtaken = select(_IS_OVERTAKEN).join_from(answers, assignments).where(this)
+            if not annotation.shapes and desk.connection.scalar(overtaken):
+                raise ReviewError(
+                    f"answer {answer_id} has no shapes, and would replace newer work; dismiss it"
+                )
             origin = _origin(desk, asked, Channel(answer.channel))
             origin = replace(origin, proposal=answer.content["proposal"])
             # Whoever really wrote it gets the credit, and so cannot go on to review it.
