@@ -78,7 +78,7 @@ def ingest(
     """
     from lapdata import Workspace
 
-    opened = Workspace.open_or_init(workspace)
+    opened = Workspace.open_or_init(workspace, sources=paths)
     with progress_bar() as progress:
         result = opened.ingest(
             paths,

@@ -15,7 +15,9 @@ from lapdata.cli.console import (
     show_table,
     suggest,
 )
+from lapdata.cli.holds import telling_holds
 from lapdata.cli.options import FramesArgument, JsonOption, WorkspaceOption, open_workspace
+from lapdata.domain.errors import UsageError
 
 if TYPE_CHECKING:
     from lapdata.workflows.review.assigning import AssignResult
@@ -52,8 +54,8 @@ def assign(
 
     Example: `lapdata review assign --to resident1 --count 20`
     """
-    with progress_bar() as progress:
-        result = open_workspace(workspace).assign(
+    with telling_holds(open_workspace(workspace)) as opened, progress_bar() as progress:
+        result = opened.assign(
             frames or (), to=to, count=number, calibration=calibration, progress=progress
         )
     (show_json if json else _show_handouts)(result)
@@ -96,7 +98,8 @@ def pack(
 
     Example: `lapdata review pack resident1 --out for-resident1`
     """
-    result = open_workspace(workspace).pack(person, out)
+    with telling_holds(open_workspace(workspace)) as opened, progress_bar() as progress:
+        result = opened.pack(person, out, progress=progress)
     if json:
         return show_json(result)
     say(f"Wrote {count(len(result.frames), 'frame')} to {result.folder}")
@@ -160,23 +163,29 @@ def aside(json: JsonOption = False, workspace: WorkspaceOption = None) -> None:
     if not answers:
         say("No answer is aside.")
         return suggest("lapdata status")
-    rows = ((a.id, a.frame, a.person, a.tier, a.doubt) for a in answers)
-    show_table(("answer", "frame", "person", "tier", "why"), rows)
-    return suggest("lapdata review resolve ANSWER --take, or --dismiss")
+    rows = (
+        (a.id, a.frame, a.person, a.tier, a.doubt, a.state + ", with newer work" * a.overtaken)
+        for a in answers
+    )
+    show_table(("answer", "frame", "person", "tier", "why", "the frame is now"), rows)
+    return suggest("lapdata review resolve ANSWER --dismiss, or --take for its shapes")
 
 
 @review_app.command()
 def resolve(
     answer: Annotated[int, typer.Argument(help="Its number in `lapdata review aside`.")],
     take: Annotated[
-        bool, typer.Option("--take/--dismiss", help="Take its shapes, which restarts review.")
-    ],
+        bool | None,
+        typer.Option("--take/--dismiss", help="Take its shapes, which restarts review."),
+    ] = None,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Settle an answer that was kept aside. Its verdict never counts.
 
     Example: `lapdata review resolve 12 --take`
     """
+    if take is None:
+        raise UsageError("give --dismiss, or --take to put its shapes in place of the frame's")
     frame = open_workspace(workspace).resolve(answer, take=take)
     say(f"Its shapes were taken for frame {frame}." if take else f"Frame {frame} stays as it is.")
     suggest(f"lapdata log {frame[:8]}" if take else "lapdata status")

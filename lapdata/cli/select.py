@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lapdata.cli.console import count, progress_bar, say, show_json, show_table, suggest, warn
+from lapdata.cli.holds import telling_holds
 from lapdata.cli.options import DeviceOption, JsonOption, RayOption, WorkspaceOption, open_workspace
 from lapdata.domain.segments import clock
 
@@ -39,8 +40,8 @@ def select(
 
     Example: `lapdata select 50`
     """
-    with progress_bar() as progress:
-        result = open_workspace(workspace).select(
+    with telling_holds(open_workspace(workspace)) as opened, progress_bar() as progress:
+        result = opened.select(
             number,
             run=run,
             strategy=strategy,

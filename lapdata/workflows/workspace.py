@@ -1,7 +1,7 @@
 """The public face of lapdata: each command is one method, written in a module of its own."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
@@ -96,11 +96,22 @@ class Workspace(Store):
         return cls._create(Path(folder), chosen)
 
     @classmethod
-    def open_or_init(cls, folder: Path | str | None = None) -> Self:
-        """As `open`, but make a workspace with the default classes if there is none."""
+    def open_or_init(
+        cls, folder: Path | str | None = None, *, sources: Sequence[Path | str] = ()
+    ) -> Self:
+        """As `open`, but make a workspace with the default classes if there is none.
+
+        With no `folder`, it makes none around a workspace that holds one of the `sources`.
+        """
         root = Path(folder) if folder is not None else find_root(Path.cwd()) or Path.cwd()
         if (root / SETTINGS_FILE).exists():
             return cls.open(root)
+        for source in sources if folder is None else ():
+            if (below := find_root(Path(source).resolve())) and below.is_relative_to(root):
+                raise UsageError(
+                    f'there is no workspace here, but "{below.relative_to(root)}" is one; go '
+                    "there, or name it or a new folder as --workspace"
+                )
         made = cls.init(root)
         logging.getLogger("lapdata").warning(
             "Made a workspace in %s, with the classes: %s. For others, run `lapdata init` there "

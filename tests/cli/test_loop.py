@@ -83,6 +83,14 @@ def test_ingest_says_when_it_makes_a_workspace(cli, tmp_path, caplog):
     assert caplog.text.count("Made a workspace") == 1
 
 
+def test_ingest_from_above_a_workspace_makes_no_second_one(cli, tmp_path):
+    cli("init", "study")
+    stills = write_dataset(tmp_path / "study" / "data", {"a": ""}, frames=1) / "images"
+    assert '"study" is one' in cli("ingest", stills, status=2).err
+    assert not (tmp_path / "lapdata.toml").exists()
+    assert "Added 1 frame" in cli("ingest", stills, "--workspace", "another").out
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -208,6 +208,13 @@ def test_a_video_is_held_from_the_passing_frame_before_to_the_one_after(workspac
     assert video_privacy(workspace, workspace.root / "lapdata.toml") is None
 
 
+@pytest.mark.parametrize("command", ["select 6", "review assign", "review pack annotator1"])
+def test_a_command_says_how_many_frames_its_screening_held(workspace, cli, command):
+    film(workspace, "a", "X.....")
+    assert "held 3 frames" in cli(*command.split(), "-w", workspace.root).err
+    assert "held" not in cli(*command.split(), "-w", workspace.root).err
+
+
 def test_the_commands_lead_from_screening_to_a_release(workspace, cli):
     ids = film(workspace, "<b>", "X.....")
     assert "Not screened yet: 6" in cli("qc", "held", "-w", workspace.root).out

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, select, true
 
 from lapdata.domain.classes import ClassSet
 from lapdata.domain.errors import InputError, UsageError, naming
+from lapdata.domain.progress import Progress, no_progress
 from lapdata.domain.review import Channel, Decision, Person, Tier
 from lapdata.domain.shapes import Annotation
 from lapdata.formats.annotated import AnnotatedImage
@@ -69,23 +70,25 @@ class NoAnswer(StrEnum):
     PASSED_OVER = "passed over"
 
 
-def pack(store: Store, person: str, out: Path | str | None = None) -> PackResult:
+def pack(
+    store: Store, person: str, out: Path | str | None = None, *, progress: Progress = no_progress
+) -> PackResult:
     """Write a person's queue to a new folder. An empty queue is first filled, as by `assign`."""
     with open_desk(store) as desk:
         who = find_person(desk.connection, person)
         desk.take_back(~NOT_EXCLUDED)
     with store.lock("pack"):
-        return _pack(store, who, out)
+        return _pack(store, who, out, progress)
 
 
-def _pack(store: Store, who: Person, out: Path | str | None) -> PackResult:
+def _pack(store: Store, who: Person, out: Path | str | None, progress: Progress) -> PackResult:
     folder = _free_folder(store, who) if out is None else Path(out)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} is not empty and may hold somebody's work; name a new folder")
     theirs = assignments.c.person_id == who.id
     tasks = open_tasks(store, theirs)
     if not tasks:
-        assign(store, to=who.name)
+        assign(store, to=who.name, progress=progress)
         tasks = open_tasks(store, theirs)
     if not tasks:
         raise UsageError(f"no frame is waiting for {who.name}; `lapdata status` shows the queues")
