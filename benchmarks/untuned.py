@@ -74,7 +74,8 @@ def _ingest_clips(scratch: Path, data: Path) -> Iterator[Ratio]:
     folder, frames = scratch / "clips", 25 * CLIP_S
     folder.mkdir()
     # The brightness rises, since clips of black pictures would be copies of each other.
-    pan = f"scale=800:360,format=yuv420p,hue=b=t/1000,fps=25,crop=640:360:2*mod(n\\,{frames}):0"
+    wide = "scale=800:360,setsar=1,format=yuv420p,hue=b=t/1000,fps=25"
+    pan = f"{wide},crop=640:360:2*mod(n\\,{frames}):0"
     ingest.ffmpeg(
         *("-framerate", f"1/{CLIP_S}", "-pattern_type", "glob"),
         *("-i", data / "endoscapes" / "images" / "*.jpg", "-vf", pan, "-t", CLIPS * CLIP_S),
