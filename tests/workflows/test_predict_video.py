@@ -17,9 +17,10 @@ from lapdata.formats.masks import read_mask
 from lapdata.models.predictor import Live, Predictor
 from lapdata.video import playing
 from lapdata.video.playing import Footage
-from tests.browser import browser  # noqa: F401
+from tests.browser import browser, new_page  # noqa: F401
 from tests.models.drawn import add_tiny_recipe, one_thread  # noqa: F401
 from tests.video.numbered import make_video, number_in, numbered_picture, remux
+from tests.waiting import PATIENCE_S
 from tests.workspaces import approved_workspace, drawn_still
 
 SIZE = 288, 192
@@ -226,18 +227,30 @@ def test_ctrl_c_ends_a_capture_and_keeps_its_recording(workspace, monkeypatch, c
     assert "device 7" in cli("predict", "7", "--live", "-w", workspace.root, status=1).err
 
 
+NOTE_EACH_STATE = """
+window.states = [];
+new MutationObserver(() => {
+  const [state, canvas] = document.querySelectorAll("#state, canvas");
+  if (canvas) states.push([state.textContent, canvas.width]);
+}).observe(document, { subtree: true, childList: true });
+"""
+
+
 @pytest.mark.slow
 def test_the_page_shows_the_overlay_and_never_a_stale_one(workspace, monkeypatch, browser):  # noqa: F811
     monkeypatch.setattr(cv2, "VideoCapture", Camera)
-    stop, page = threading.Event(), browser.new_page()
+    stop, page = threading.Event(), new_page(browser)
+    page.add_init_script(NOTE_EACH_STATE)
 
     def watch(status):
-        assert httpx.get(httpx.URL(status.url).join("/after/"), trust_env=False).status_code == 404
+        without_secret = httpx.URL(status.url).join("/after/")
+        assert httpx.get(without_secret, timeout=PATIENCE_S, trust_env=False).status_code == 404
         page.goto(status.url)
-        page.get_by_text("frames/s, latency").wait_for()
-        assert page.evaluate("document.querySelector('canvas').width") == 288
+        page.get_by_text("No signal").wait_for()  # The stream stands still while this runs.
         stop.set()
 
     workspace.predict_live(0, watch=watch, stop=stop)
     page.get_by_text("The stream has ended").wait_for()
-    assert page.evaluate("document.querySelector('canvas').width") == 0
+    states = dict(page.evaluate("states"))
+    assert [width for text, width in states.items() if "frames/s, latency" in text] == [288]
+    assert states["No signal."] == states["The stream has ended."] == 0

@@ -18,7 +18,7 @@ from lapdata.workflows.review.desk import Origin, open_desk
 from lapdata.workflows.review.proposals import Proposal, attach
 from lapdata.workflows.review.queues import open_tasks
 from lapdata.workflows.scoring.evaluation_record import record_files
-from tests.browser import browser  # noqa: F401
+from tests.browser import browser, new_page  # noqa: F401
 from tests.reported import CLASS, PRIVATE, PROCEDURE, TAG, shifted_masks, study
 from tests.searching import words_in
 from tests.workspaces import answer, drawn_still, square, team_workspace, write_dataset
@@ -258,7 +258,7 @@ def test_a_run_is_reported_once_it_is_evaluated(workspace):
 
 @pytest.mark.slow
 def test_in_a_browser_text_stays_text_and_nothing_is_fetched(workspace, browser):  # noqa: F811
-    link, page, events = workspace.report(names=True).page.as_uri(), browser.new_page(), []
+    link, page, events = workspace.report(names=True).page.as_uri(), new_page(browser), []
     page.on("request", lambda request: events.append(request.url))
     page.on("console", lambda message: events.append(message.text))
     page.on("dialog", lambda dialog: (events.append(dialog.message), dialog.dismiss()))

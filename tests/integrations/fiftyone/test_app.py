@@ -18,7 +18,7 @@ import pytest
 from lapdata import LapdataError, Workspace
 from lapdata.integrations.fiftyone.app import App, find_mongod
 from lapdata.workflows.scoring.browse_relabel import MODEL_INFLUENCE
-from tests.browser import browser  # noqa: F401
+from tests.browser import browser, new_page  # noqa: F401
 from tests.browsing import (
     ids_of,
     listening,
@@ -31,7 +31,7 @@ from tests.browsing import (
     tag,
     workspace_with_run,
 )
-from tests.integrations.label_studio.servers import wait_until
+from tests.waiting import PATIENCE_S, wait_until
 from tests.workspaces import answer, square, task_of
 
 pytestmark = pytest.mark.slow
@@ -93,7 +93,9 @@ class TestOpenApp:
         addresses = listening(mongod) + listening(mongod.parent())
         assert [address.ip for address in addresses] == ["127.0.0.1"] * 2
         assert post(browsing.url, "/graphql", query="{doNotTrack}")["data"] == {"doNotTrack": True}
-        foreign = httpx.get(browsing.url, headers={"Host": "site.invalid"}, trust_env=False)
+        foreign = httpx.get(
+            browsing.url, headers={"Host": "site.invalid"}, timeout=PATIENCE_S, trust_env=False
+        )
         assert foreign.status_code == 400
 
     def test_it_serves_only_the_files_that_it_shows(self, workspace, browsing):
@@ -151,8 +153,7 @@ class TestOpenApp:
             "false negative": (tissue, second, "#000000"),
             "uncertainty": (black, "#fdfdfd"),
         }
-        page = browser.new_page(viewport={"width": 1440, "height": 900})
-        page.set_default_timeout(90_000)
+        page = new_page(browser)
         page.goto(f"{browsing.url}?view=worst-frames")
         page.get_by_text("Dismiss").click()
 
@@ -160,21 +161,17 @@ class TestOpenApp:
             tiles = tiles_of(page)
             return [name for name, layers in drawn.items() if pixels_like(tiles, *layers) < 80]
 
-        with suppress(AssertionError):
-            wait_until(lambda: not missing(), 60)
-        assert not missing()
+        wait_until(lambda: not missing())
 
         page.goto(f"{browsing.url}?view=missed-structures")
         # This view's one frame lacks these, which shows that nothing else passes for them.
-        with suppress(AssertionError):
-            wait_until(lambda: len(missing()) == 3, 30)
-        assert missing() == ["truth of class 2", "false positive", "uncertainty"]
+        wait_until(lambda: missing() == ["truth of class 2", "false positive", "uncertainty"])
         page.click("[data-cy=action-tag-sample-labels]")
         page.click("[data-cy=tagger-switch-sample]")
         page.fill("[data-cy=sample-tag-input]", "relabel")
         page.keyboard.press("Enter")
         page.get_by_text("Apply", exact=True).click()
-        wait_until(lambda: browsing.refresh().relabelled, 30)
+        wait_until(lambda: browsing.refresh().relabelled)
         page.close()
         assert len(events(workspace, "d_0", "reopened")) == 1
         assert browsing.run in events(workspace, "d_0", MODEL_INFLUENCE)[0].detail
@@ -239,15 +236,18 @@ def command(workspace, *options):
 
 
 def have_ended(processes):
-    with suppress(psutil.NoSuchProcess):
-        return all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in processes)
-    return False
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                return False
+    return True
 
 
 def test_a_killed_browse_loses_no_tag_and_blocks_nothing(workspace, tmp_path):
     with command(workspace) as (process, link, started):
         before = stored_samples(workspace)
         process.suspend()
+        wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
         tag(link, before["a_1"])
         mongod = mongod_of(workspace)
         for killed in (mongod.parent(), process):
@@ -271,10 +271,10 @@ def test_a_killed_browse_loses_no_tag_and_blocks_nothing(workspace, tmp_path):
         assert "prediction" not in samples["d_1"]
         assert list(saved_views(moved, link)) == ["suspect labels", "rejected"]
         tag(link, samples["d_1"])
-        wait_until(lambda: events(moved, "d_1", "reopened"), 15)
+        wait_until(lambda: events(moved, "d_1", "reopened"))
         assert not events(moved, "d_1", MODEL_INFLUENCE)
         os.kill(process.pid, signal.SIGTERM)
-        assert process.wait(60) == 0
+        assert process.wait(PATIENCE_S) == 0
         assert len(started) == 2
         assert have_ended(started)
     shutil.move(moved.root, workspace.root)
@@ -284,4 +284,4 @@ def test_a_killed_browse_loses_no_tag_and_blocks_nothing(workspace, tmp_path):
 def test_the_servers_end_with_the_command(workspace, stop):
     with command(workspace, "--no-model") as (process, _, started):
         process.send_signal(stop)
-        wait_until(lambda: have_ended([process, *started]), 60)
+        wait_until(lambda: have_ended([process, *started]))

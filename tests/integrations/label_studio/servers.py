@@ -7,7 +7,6 @@ that no other test uses.
 import secrets
 import socket
 import subprocess
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from lapdata.integrations.label_studio.install import DATABASE, install, server_
 from lapdata.integrations.label_studio.network import Network
 from lapdata.integrations.label_studio.server import run_server
 from tests.environments import CACHE
+from tests.waiting import PATIENCE_S, wait_until
 
 
 @pytest.fixture(scope="session")
@@ -62,7 +62,7 @@ def stock_label_studio(tmp_path_factory, installation):
     with (state / "log").open("wb") as log:
         process = subprocess.Popen(command, cwd=state, env=environment, stdout=log, stderr=log)
     try:
-        wait_until(lambda: process.poll() is not None or is_listening(port), seconds=300)
+        wait_until(lambda: process.poll() is not None or is_listening(port))
         assert process.poll() is None, (state / "log").read_text()
         with Connection(f"http://127.0.0.1:{port}", token) as connection:
             yield StockServer(connection, token, state)
@@ -74,7 +74,7 @@ def stock_label_studio(tmp_path_factory, installation):
 @contextmanager
 def logged_in(connection, account):
     """An HTTP client with a person's login cookie, as their browser has."""
-    with httpx.Client(base_url=connection.url, timeout=60, trust_env=False) as client:
+    with httpx.Client(base_url=connection.url, timeout=PATIENCE_S, trust_env=False) as client:
         if not log_in(client, account):
             raise PermissionError(f"{account.email} cannot log in")
         yield client
@@ -94,10 +94,3 @@ def free_port():
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def wait_until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, f"still not so after {seconds} s"
-        time.sleep(0.1)

@@ -19,11 +19,11 @@ from lapdata.integrations.label_studio.network import Network
 from lapdata.integrations.label_studio.server import attach
 from lapdata.workflows.review.queues import open_tasks
 from lapdata.workflows.serving.serve import Ready
-from tests.browser import logged_in_page
+from tests.browser import logged_in_page, wait_for_editor, wait_for_paint
 from tests.integrations.label_studio.reviewing import DRAWN, Review
-from tests.integrations.label_studio.servers import wait_until
 from tests.integrations.label_studio.test_trust import read
 from tests.models.drifting import dice
+from tests.waiting import PATIENCE_S, wait_until
 from tests.workspaces import drawn_still, write_dataset
 
 SIZE = (640, 400)
@@ -55,12 +55,13 @@ def assisted(tmp_path_factory):
 def click(page, region, **how):
     """At the middle of a region of the frame."""
     y, x = np.argwhere(region).mean(axis=0) / region.shape
+    wait_for_paint(page)
     box = page.locator('.lapdata img[alt="image"]').bounding_box()
     page.mouse.click(box["x"] + x * box["width"], box["y"] + y * box["height"], **how)
 
 
 def outlined(page, action):
-    with page.expect_response(f"**{ASSIST}", timeout=180_000) as reply:
+    with page.expect_response(f"**{ASSIST}") as reply:
         action()
     assert reply.value.ok
     expect(page.locator(".assist")).to_contain_text("Choose a class")
@@ -95,7 +96,9 @@ def test_no_account_can_turn_the_server_on_another_address(assisted):
     assert annotator.client.post(ASSIST, json=question).status_code == 200
     colleague = assisted["reviewer1"].client.post(ASSIST, json=question, headers=pretending)
     assert "not in your queue" in colleague.json()["detail"]
-    stranger = httpx.post(assisted.connection.url + ASSIST, json=question, trust_env=False)
+    stranger = httpx.post(
+        assisted.connection.url + ASSIST, json=question, timeout=PATIENCE_S, trust_env=False
+    )
     assert stranger.status_code == 401
 
 
@@ -103,12 +106,12 @@ def test_no_account_can_turn_the_server_on_another_address(assisted):
 def test_clicks_become_the_annotators_own_polygons(assisted, browser):
     workspace, truth = assisted.workspace, drawn_still("a_0.png", SIZE)[1]
     frame, held_out = (task.frame for task in open_tasks(workspace))
-    wait_until(lambda: any(workspace.root.glob("cache/sam*/*/*.safetensors")), 180)
+    wait_until(lambda: any(workspace.root.glob("cache/sam*/*/*.safetensors")))
     link = workspace.logins("annotator1")[0].link
     page = logged_in_page(browser, link, assisted.account("annotator1"))
     toggle = page.locator(".assist input")
-    expect(toggle).to_be_checked(timeout=60_000)
-    page.wait_for_function("Htx.annotationStore.selected.names.get('image').imageIsLoaded")
+    expect(toggle).to_be_checked()
+    wait_for_editor(page)
 
     for value in (1, 2):
         page.keyboard.press(str(value))
@@ -130,6 +133,7 @@ def test_clicks_become_the_annotators_own_polygons(assisted, browser):
     # Its corners can be dragged as those of any polygon.
     click(page, truth == 1)
     page.wait_for_function(f"{REGIONS}[0].inSelection")
+    wait_for_paint(page)
     x, y = page.evaluate(f"[{REGIONS}[0].points[0].x, {REGIONS}[0].points[0].y]")
     box = page.locator('.lapdata img[alt="image"]').bounding_box()
     start = box["x"] + x * box["width"] / 100, box["y"] + y * box["height"] / 100
@@ -145,9 +149,9 @@ def test_clicks_become_the_annotators_own_polygons(assisted, browser):
     expect(toggle).not_to_be_checked()
     page.keyboard.press("a")
     page.keyboard.press("Enter")
-    expect(page.locator(".assist")).to_contain_text("kept for measuring", timeout=60_000)
+    expect(page.locator(".assist")).to_contain_text("kept for measuring")
     expect(toggle).to_be_disabled()
-    wait_until(lambda: assisted.state(frame) == "in_review", 60)
+    wait_until(lambda: assisted.state(frame) == "in_review")
     assert (assisted.state(held_out), assisted.doubts()) == ("annotating", [])
     workspace.assign([frame])
     [shapes] = (task.base.shapes for task in open_tasks(workspace) if task.frame == frame)

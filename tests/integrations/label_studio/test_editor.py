@@ -10,7 +10,7 @@ from lapdata.domain.shapes import Shape
 from lapdata.formats.label_studio_editing import from_regions, to_regions
 from lapdata.geometry.bitmaps import mask_shape
 from lapdata.integrations.label_studio.accounts import ensure_accounts
-from tests.browser import logged_in_page
+from tests.browser import logged_in_page, wait_for_editor
 
 CLASSES = ClassSet.from_names(["background", "liver", "instrument"])
 SIZE = (854, 480)
@@ -44,9 +44,7 @@ def test_shapes_that_nobody_touches_come_back_equal(label_studio, browser, tmp_p
     account = ensure_accounts(connection, tmp_path / "logins", ["editor1"])["editor1"]
 
     page = logged_in_page(browser, f"{connection.url}/projects/{project}/data?labeling=1", account)
-    page.locator("canvas").first.wait_for()
-    page.wait_for_load_state("networkidle")
-    page.screenshot(path=tmp_path / "editor.png")
+    wait_for_editor(page)
     with page.expect_response(lambda response: "/annotations" in response.url) as submitted:
         page.keyboard.press("Enter")
     result = submitted.value.json()["result"]

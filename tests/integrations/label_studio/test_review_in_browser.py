@@ -11,7 +11,7 @@ from lapdata.domain.review import State
 from lapdata.domain.shapes import Shape
 from lapdata.geometry.rasterise import rasterise
 from lapdata.store.tables import revisions
-from tests.browser import logged_in_page
+from tests.browser import logged_in_page, wait_for_editor, wait_for_paint
 from tests.integrations.label_studio.reviewing import APPROVE, DRAWN, SIZE
 from tests.workspaces import task_of
 
@@ -22,13 +22,6 @@ PEDICLE = ((10.5, 10.5), (40.5, 10.5), (40.5, 30.5), (10.5, 30.5))
 VEIN = ((55.5, 35.5), (85.5, 35.5), (70.5, 55.5))
 MOVED_CORNER = (45.5, 45.5)
 COMMENT = "Add the <b>vein</b> & $image"
-# The editor ignores keys while it submits, and fits the picture again once the panels are folded.
-IS_SETTLED = """() => {
-  const image = Htx.annotationStore.selected?.objects[0];
-  return !Htx.isLoading && !Htx.isSubmitting && image?.isReady && localStorage.lapdataFolded
-    && image.containerWidth === image.containerRef?.offsetWidth
-    && image.stageRef?.width() === image.canvasSize.width;
-}"""
 # The one wait by the clock. It is a least time, so a slow machine does no harm.
 NO_DOUBLE_CLICK_MS = 350
 
@@ -42,15 +35,19 @@ class Surgeon:
         """Wait until the frame with this text beside it is ready for the keys."""
         self.page.get_by_text(text).first.wait_for()
         self.page.locator(".lapdata canvas[width]").first.wait_for()
-        self.page.wait_for_function(IS_SETTLED)
+        wait_for_editor(self.page)
 
     def point(self, x, y):
         box = self.page.locator(".konvajs-content").bounding_box()
         return box["x"] + x / SIZE[0] * box["width"], box["y"] + y / SIZE[1] * box["height"]
 
-    def click(self, corner):
-        self.page.mouse.move(*self.point(*corner))
+    def hover(self, place):
+        self.page.mouse.move(*self.point(*place))
         self.page.wait_for_timeout(NO_DOUBLE_CLICK_MS)
+        wait_for_paint(self.page)
+
+    def click(self, corner):
+        self.hover(corner)
         self.page.mouse.click(*self.point(*corner))
 
     def draw(self, key, corners):
@@ -60,8 +57,7 @@ class Surgeon:
         self.page.wait_for_function("!window.Htx.annotationStore.selected.isDrawing")
 
     def drag(self, start, end):
-        self.page.mouse.move(*self.point(*start))
-        self.page.wait_for_timeout(NO_DOUBLE_CLICK_MS)
+        self.hover(start)
         self.page.mouse.down()
         self.page.mouse.move(*self.point(*end), steps=5)
         self.page.mouse.up()

@@ -1,6 +1,5 @@
 """`review serve` as a process, with a server of its own. One story, since each start is slow."""
 
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,11 +14,10 @@ from lapdata.video.writing import write_video
 from lapdata.workflows.serving.review_server import home, visit
 from lapdata.workflows.serving.sync_pass import sync_pass
 from tests.integrations.label_studio.reviewing import APPROVE, DRAWN, Review
-from tests.integrations.label_studio.servers import free_port, is_listening, logged_in, wait_until
+from tests.integrations.label_studio.servers import free_port, is_listening, logged_in
 from tests.models.drawn import add_tiny_recipe
+from tests.waiting import PATIENCE_S, wait_until
 from tests.workspaces import drawn_still, task_of, team_workspace, write_dataset
-
-PATIENCE_S = 300
 
 
 @contextmanager
@@ -43,7 +41,7 @@ def training_and_ingesting(workspace, folder):
     with ExitStack() as stack:
         output = stack.enter_context(log.open("a"))
         training, early = start("train", "--model", "tiny"), ingest("early.mp4")
-        wait_until(lambda: training.poll() is not None or "loss" in log.read_text(), PATIENCE_S)
+        wait_until(lambda: training.poll() is not None or "loss" in log.read_text())
         late = ingest("late.mp4")
         yield
         statuses = [early.wait(PATIENCE_S), late.wait(PATIENCE_S), training.poll()]
@@ -60,9 +58,7 @@ def test_serve_from_start_to_stop(tmp_path, cli, monkeypatch):
     state = home(workspace) / "server"
 
     def said(text, times=1):
-        wait_until(
-            lambda: process.poll() is not None or log.read_text().count(text) >= times, PATIENCE_S
-        )
+        wait_until(lambda: process.poll() is not None or log.read_text().count(text) >= times)
         assert log.read_text().count(text) >= times, log.read_text()
 
     with ExitStack() as stack:
@@ -77,7 +73,7 @@ def test_serve_from_start_to_stop(tmp_path, cli, monkeypatch):
         review = Review(workspace, stack.enter_context(attach(state)), stack)
         with training_and_ingesting(workspace, tmp_path):
             review["annotator1"].answer(DRAWN)
-            wait_until(review["reviewer1"].next, PATIENCE_S)
+            wait_until(review["reviewer1"].next)
         assert "locked" not in log.read_text()
         assert "No frame is waiting" in review["auditor1"].client.get("/queue").text
         cli("team", "add", "annotator2", "--role", "annotator")
@@ -88,7 +84,7 @@ def test_serve_from_start_to_stop(tmp_path, cli, monkeypatch):
         with pytest.raises(PermissionError), logged_in(review.connection, old):
             pass
 
-        shutil.rmtree(state)
+        state.rename(tmp_path / "wiped")  # At one stroke, since the server still writes there.
         said("ent 2 frames", times=2)
         review = Review(workspace, stack.enter_context(attach(state)), stack)
         assert review["annotator1"].next()["data"]["heading"].endswith(second[:8])

@@ -1,5 +1,4 @@
 import hashlib
-import shutil
 import socket
 import sqlite3
 import ssl
@@ -18,8 +17,9 @@ from lapdata.integrations.label_studio.accounts import ensure_accounts
 from lapdata.integrations.label_studio.connection import Connection, LabelStudioError
 from lapdata.integrations.label_studio.network import Network
 from lapdata.integrations.label_studio.server import attach, run_server
-from tests.browser import logged_in_page
-from tests.integrations.label_studio.servers import is_listening, log_in, logged_in, wait_until
+from tests.browser import logged_in_page, wait_for_editor
+from tests.integrations.label_studio.servers import is_listening, log_in, logged_in
+from tests.waiting import PATIENCE_S, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -79,7 +79,9 @@ def test_the_state_cannot_be_served_or_run_twice(label_studio):
 
 def test_strangers_get_nothing(label_studio):
     project_with_a_frame(label_studio)
-    with httpx.Client(base_url=label_studio.connection.url, trust_env=False) as stranger:
+    with httpx.Client(
+        base_url=label_studio.connection.url, timeout=PATIENCE_S, trust_env=False
+    ) as stranger:
         assert stranger.get(FRAME).status_code == 401
         assert stranger.get("/user/login/", headers={"Host": "other.invalid"}).status_code == 400
         page = stranger.get("/user/signup/", headers={"Origin": "https://other.invalid"})
@@ -172,6 +174,7 @@ def test_a_surgeon_approves_with_two_keys_over_tls(tmp_path, browser, monkeypatc
         page.reload()
         page.get_by_text("Approve").wait_for()
         page.wait_for_load_state("networkidle")
+        wait_for_editor(page)
         page.keyboard.press("a")
         with page.expect_response(lambda r: f"/api/tasks/{task}/annotations" in r.url):
             page.keyboard.press("Enter")
@@ -215,13 +218,13 @@ def test_after_a_kill_and_a_wipe_it_comes_back_behind_a_proxy(tmp_path):
     wait_until(lambda: not is_listening(port))
     assert attach(state) is None
 
-    shutil.rmtree(state)
+    state.rename(tmp_path / "wiped")  # At one stroke, since the server may not have exited yet.
     public = "https://review.hospital.invalid"
     with run_server(state, tmp_path / "media", Network(port=port, public_url=public)) as server:
         assert server.connection.public_url == public
         after = ensure_accounts(server.connection, logins, ["annotator1"])["annotator1"]
         assert (after.email, after.password, after.is_new) == (before.email, before.password, False)
-        with httpx.Client(base_url=public, transport=ProxyTo(port)) as surgeon:
+        with httpx.Client(base_url=public, transport=ProxyTo(port), timeout=PATIENCE_S) as surgeon:
             assert not log_in(surgeon, after, Origin="https://other.invalid")
             assert log_in(surgeon, after, Origin=public)
             assert surgeon.get("/api/current-user/whoami").json()["id"] == after.user_id
@@ -243,4 +246,5 @@ class ProxyTo(httpx.HTTPTransport):
     def handle_request(self, request):
         url = request.url.copy_with(scheme="http", host="127.0.0.1", port=self._port)
         inner = httpx.Request(request.method, url, headers=request.headers, content=request.read())
+        inner.extensions = request.extensions
         return super().handle_request(inner)
