@@ -37,7 +37,7 @@ def is_blanked(packet: bytes) -> bool:
 def check_promises(
     container: InputContainer, stream: VideoStream, first_key_dts: int, last_dts: int, count: int
 ) -> None:
-    """What the header or the index lists must be among the `count` frames that were read."""
+    """What the header or the index lists must be among the `count` packets that were read."""
     kind, entries = container_kind(container), stream.index_entries
     missing = False
     if kind in ("mov", "avi"):

@@ -17,12 +17,11 @@ from av.video.stream import VideoStream
 from lapdata.domain.errors import InputError
 from lapdata.video.container import container_kind, open_video
 from lapdata.video.display import Display, Renderer
+from lapdata.video.fields import CodedFrame, coded_frames
 from lapdata.video.index import (
     REPEAT_BYTES,
     STREAMED_KINDS,
-    CodedFrame,
     Coding,
-    coded_frames,
     decode_numbered,
     from_first_key,
     video_packets,
@@ -111,9 +110,8 @@ def decode_chunk(chunk: Chunk, *, shortcuts: bool) -> Iterator[tuple[int, Planes
 
 @contextmanager
 def _reopened(chunk: Chunk) -> Iterator[tuple[InputContainer, VideoStream]]:
-    place, reorder_depth, longest_field = chunk.coding
-    # Fields are told by their packets' durations, which FFmpeg may work out from what it decodes.
-    with open_video(chunk.path, quick=not longest_field, place=place) as (container, stream):
+    place, reorder_depth = chunk.coding
+    with open_video(chunk.path, quick=True, place=place) as (container, stream):
         stream.codec_context.reorder_depth = reorder_depth
         yield container, stream
 
@@ -151,7 +149,7 @@ def _read_from(
     chunk: Chunk, container: InputContainer, stream: VideoStream
 ) -> Iterator[CodedFrame]:
     entry = chunk.entry
-    from_start = coded_frames(chunk.coding, from_first_key(video_packets(container, stream)))
+    from_start = coded_frames(stream, from_first_key(video_packets(container, stream)))
     opening = list(islice(from_start, 1))
     if chunk.stretches[0].first > 0:
         # Only the first frame names the encoder, whose known faults the decoder then allows for.
@@ -167,12 +165,12 @@ def _read_from(
         keys = (packet for packet in packets if packet.is_keyframe)
         found = next(dropwhile(lambda key: (key.pos or 0) < entry.position, keys), None)
     if found is not None and (found.pos, found.size) == (entry.position, entry.size):
-        yield from coded_frames(chunk.coding, chain([found], packets))
+        yield from coded_frames(stream, chain([found], packets))
         return
     # The file's own index is broken or absent. Counting from the start is slow but sure.
     with _reopened(chunk) as (again, its_stream):
         packets = from_first_key(video_packets(again, its_stream))
-        yield from islice(coded_frames(chunk.coding, packets), entry.number, None)
+        yield from islice(coded_frames(its_stream, packets), entry.number, None)
 
 
 def _decode(

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from av.container import InputContainer
@@ -32,17 +32,25 @@ from lapdata.video.damage import (
     refusing_logged_damage,
 )
 from lapdata.video.display import Display, read_display
-
-CodedFrame: TypeAlias = "list[Packet[VideoStream]]"
-"""One packet, or two where H.264 stores each field on its own."""
+from lapdata.video.fields import CodedFrame, HalfFrame, coded_frames
 
 STREAMED_KINDS = ("mpegts", "mpeg")
 """Containers with no index, whose clock may start again in the middle."""
 
-_COLUMNS = ("pts", "dts", "position", "size", "key", "discarded", "corrupt")
+_COLUMNS = (
+    "pts",
+    "dts",
+    "position",
+    "size",
+    "key",
+    "discarded",
+    "corrupt",
+    "packets",
+    "last_dts",
+    "half",
+)
 _Table = dict[str, NDArray[np.float64]]
 
-_INTERLACED_FIELD_ORDERS = range(2, 6)
 _OPENING_FRAMES = 20  # More than any encoder puts between a keyframe and what is shown after it.
 _LONGEST_PAUSE_S = 3600
 REPEAT_BYTES = 8  # MPEG-4 says "show the last frame again" in so little, and outputs nothing.
@@ -54,8 +62,6 @@ class Coding(NamedTuple):
     place: int
     """Of the video among the file's streams."""
     reorder_depth: int
-    longest_field: float
-    """A packet that lasts fewer ticks is half of a frame. 0 where there are no such packets."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +70,7 @@ class FrameIndex:
     """When each frame is shown, in units of `time_base` from the first one."""
     time_base: Fraction
     shown: NDArray[np.bool_]
-    """False for what an edit list cuts, and for what refers to frames before the file's start."""
+    """False for what an edit list or a trim cuts, and for what needs frames before the start."""
     keys: NDArray[np.intp]
     open_ended: bool
     """Neither the container nor the decoder would notice if the last frame were cut."""
@@ -97,10 +103,10 @@ def index_frames(path: Path) -> FrameIndex:
     check_length(path)
     with open_video(path) as (container, stream):
         kind, codec = container_kind(container), stream.codec_context.name
-        coding = Coding(stream.index, stream.codec_context.reorder_depth, _longest_field(stream))
+        coding = Coding(stream.index, stream.codec_context.reorder_depth)
         opening = _Opening(stream)
         with refusing_logged_damage():
-            frames = coded_frames(coding, from_first_key(video_packets(container, stream)))
+            frames = coded_frames(stream, from_first_key(video_packets(container, stream)))
             table = _tabulate(opening.watch(frames), forbids_zeros(stream))
         if opening.first_frame is None or not stream.time_base:
             raise InputError("holds no frame that can be decoded")
@@ -113,6 +119,8 @@ def index_frames(path: Path) -> FrameIndex:
         repeats = (table["size"] <= REPEAT_BYTES) & (codec == "mpeg4")
         ticks, counted = _timing(table, kind, codec, coding.reorder_depth, bool(repeats.any()))
         shown = table["discarded"] == 0
+        if kind not in STREAMED_KINDS:  # There it is the one sign of truncation, here of a trim.
+            shown &= table["half"] == 0
         if counted:
             shown[np.flatnonzero(shown)[: len(opening.lost)]] = False
         else:
@@ -121,7 +129,8 @@ def index_frames(path: Path) -> FrameIndex:
         if not shown.any():
             raise InputError("holds no frame that can be decoded")
         stamps = _filled(np.fmin(table["pts"], table["dts"]))
-        check_promises(container, stream, int(stamps[0]), int(stamps[-1]), len(stamps))
+        last_dts, packets = int(table["last_dts"][-1]), int(table["packets"].sum())
+        check_promises(container, stream, int(stamps[0]), last_dts, packets)
         if kind in STREAMED_KINDS:
             check_sound_ends_whole(container)
         ticks -= ticks[shown].min()
@@ -160,21 +169,6 @@ def from_first_key(packets: Iterator[Packet[VideoStream]]) -> Iterator[Packet[Vi
         if packet.is_corrupt:
             raise InputError("is damaged: data is missing at its start")
     return packets
-
-
-def coded_frames(coding: Coding, packets: Iterator[Packet[VideoStream]]) -> Iterator[CodedFrame]:
-    for packet in packets:
-        is_field = 0 < (packet.duration or 0) < coding.longest_field
-        second_field = next(packets, None) if is_field else None
-        yield [packet] if second_field is None else [packet, second_field]
-
-
-def _longest_field(stream: VideoStream) -> float:
-    codec = stream.codec_context
-    interlaced = codec.name == "h264" and codec.field_order in _INTERLACED_FIELD_ORDERS
-    if interlaced and codec.framerate and stream.time_base:
-        return 0.75 / float(codec.framerate * stream.time_base)
-    return 0
 
 
 def decode_numbered(stream: VideoStream, coded: CodedFrame, number: int) -> list[VideoFrame]:
@@ -227,6 +221,7 @@ def _tabulate(frames: Iterable[CodedFrame], zero_free: bool) -> _Table:
         values.append(math.nan if dts is None else dts)
         values.append(-1 if position is None else position)
         values.extend((packet.size, packet.is_keyframe, packet.is_discard, corrupt))
+        values.extend((len(coded), coded[-1].dts or 0, isinstance(coded, HalfFrame)))
     return dict(zip(_COLUMNS, np.frombuffer(values).reshape(-1, len(_COLUMNS)).T, strict=True))
 
 

@@ -31,7 +31,10 @@ class Footage:
             info, index = probe_video(path), index_frames(path)
         by_time = index.in_time_order
         self.times: list[float] = index.times[by_time].tolist()
-        self.size, self.frame_rate = index.size, info.frame_rate
+        self.size = index.size
+        # The stated rate counts packets in most containers, and those may be fields.
+        span = int(index.ticks[by_time[-1]]) * index.time_base
+        self.frame_rate = float((len(by_time) - 1) / span) if span else info.frame_rate
         last = len(index.ticks) - 1
         self._chunk = Chunk(
             path=path,

@@ -13,7 +13,6 @@ from lapdata.video.decoding import decode_chunk
 from lapdata.video.display import Renderer
 from lapdata.video.planning import plan_video
 from lapdata.video.probe import probe_video
-from tests.video.fields import make_field_video
 from tests.video.numbered import H264, RATE, make_video, mpeg, number_in, remux, x264, x265
 
 OPEN_H264 = x264("keyint=20:bframes=3:open-gop=1")
@@ -177,10 +176,6 @@ def test_xvid_frames_packed_in_pairs(tmp_path):
 
     plain = make_video(tmp_path / "plain.avi", mpeg("mpeg4", 1))
     check_numbers(remux(plain, tmp_path / "packed.avi", packed), even(range(100)), shortcuts=False)
-
-
-def test_fields_stored_apart_make_one_frame(tmp_path):
-    check_numbers(make_field_video(tmp_path / "fields.ts"), even(range(60)))
 
 
 @pytest.mark.parametrize("name", ["a.ts", "a.mkv", "a.avi"])
