@@ -59,7 +59,7 @@ workspace.export("dataset", format=["masks", "coco"])
 - **A batch does not raise for one bad item.** Read the result's `problems`.
 - `progress` is called with an activity's name, the amount done and the total.
 - Where a function takes several names or ids, one string will do.
-- Relative paths start from the current folder, not from the workspace.
+- Relative paths start from the current folder, not from the workspace, and `~` is not expanded.
 - `workspace.serve(threading.Event(), print)` runs the review server until that event is set.
 """
 

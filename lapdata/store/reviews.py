@@ -70,6 +70,8 @@ def find_person(connection: Connection, name: str, *, or_left: bool = False) -> 
 
 
 def frames_starting(typed: str) -> ColumnElement[bool]:
+    if not isinstance(typed, str):  # Easily passed on from `frames` or `select`.
+        raise UsageError(f"give a frame's id, not a {type(typed).__name__}")
     prefix = typed.strip().lower()
     if len(prefix) < _SHORTEST_PREFIX:
         return false()

@@ -47,6 +47,11 @@ def test_that_covers_every_method_that_takes_several_strings():
     }
 
 
+def test_a_frame_in_place_of_its_id(workspace):
+    with pytest.raises(LapdataError, match="give a frame's id, not a FrameInfo"):
+        workspace.approve(workspace.frames(), by="auditor1")
+
+
 def test_the_wrong_folder_names_the_workspace_below_it(workspace, monkeypatch):
     monkeypatch.chdir(workspace.root.parent)
     assert Workspace("workspace").root == workspace.root

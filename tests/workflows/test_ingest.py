@@ -43,6 +43,15 @@ def table(tmp_path, text):
     return tmp_path / "patients.csv"
 
 
+def test_a_recorder_s_name_that_comes_again_is_pointed_out(workspace, film):
+    first, second = film("case1/VID001.mp4"), film("case2/VID001.mp4")
+    assert not workspace.ingest(first.parent).notes
+    (note,) = workspace.ingest(second.parent).notes
+    assert note.startswith("2 different videos are named VID001.mp4")
+    assert not workspace.ingest([first, second], patient_pattern=r"case\d").notes
+    assert who(workspace) == {"case1": 3, "case2": 3}
+
+
 def test_folders_videos_and_loose_stills_are_patients(workspace, film, tmp_path):
     for name in ("alone.mp4", "case1/a.MP4", "case1/later/b.mp4"):
         film(name)

@@ -129,6 +129,16 @@ def test_any_run_guides_it_and_scores_each_frame_once(tmp_path, recipe, stand_in
     assert len(workspace.select(4).frames) == 4
 
 
+def test_selecting_before_a_split_is_possible_says_what_that_costs(tmp_path, caplog):
+    workspace = fresh(tmp_path, dict.fromkeys("ab", ""), 3)
+    workspace.select(1, strategy="random")
+    assert "too few patients for a split" in caplog.text
+    workspace.split(ratios="50/0/50")
+    caplog.clear()
+    workspace.select(1, strategy="random")
+    assert not caplog.text
+
+
 def test_a_big_pool_is_thinned_before_it_is_encoded(tmp_path, stand_in_encoder):  # noqa: F811
     workspace = fresh(tmp_path, {"a": "train", "b": "train"}, 20)
     workspace.select(2, pool=10)

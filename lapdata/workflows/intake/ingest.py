@@ -106,6 +106,7 @@ def ingest(
         ingest_stills(store, intake, stills, progress, executor)
     with store.writing() as connection:
         described = intake.finish(connection)
+    intake.notes += () if placer.given else _namesakes(described)
     return IngestResult(
         intake.frames_added,
         intake.files_known,
@@ -114,6 +115,18 @@ def ingest(
         [as_text(note) for note in intake.notes],
         intake.problems,
     )
+
+
+def _namesakes(patients: Sequence[PatientInfo]) -> Iterator[str]:
+    """Recorders start again at VID001 for each operation, so such a name is nobody's."""
+    for patient in patients:
+        named = Counter(name for name in patient.videos if Path(name).stem == patient.name)
+        yield from (
+            f"{number} different videos are named {name}, and are taken as one patient; if they "
+            "are several, ingest them all again with --patients or --patient-pattern"
+            for name, number in named.items()
+            if number > 1
+        )
 
 
 def _is_still(file: Path) -> bool:

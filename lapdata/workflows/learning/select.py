@@ -1,8 +1,8 @@
 """`select`: the frames that are most worth a surgeon's time."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +33,10 @@ from lapdata.workflows.privacy.screening import Gate
 from lapdata.workflows.splits.splitting import fix_split, keep_in_training
 
 _MOST_ON_SHEET = 225
+_NO_SPLIT = (
+    "There are too few patients for a split. Any whose frames a model chooses stay in train, so "
+    "val and test will need others."
+)
 _WITHOUT_WEIGHTS = 'To select with no weights, set `descriptor = "colours"` in lapdata.toml'
 
 
@@ -74,8 +78,10 @@ def select_frames(
         raise UsageError("--seed must be 0 or more")
     plan = Strategy.named(strategy, [s for s in Strategy if s is not Strategy.PATIENT_BY_PATIENT])
     guide = _guiding_run(store, plan, run)
-    with suppress(SplitError):  # With too few patients for a split, all count as training ones.
+    try:
         fix_split(store)
+    except SplitError:  # With too few patients for a split, all count as training ones.
+        logging.getLogger("lapdata").warning(_NO_SPLIT)
 
     def choose_some(wanted: int) -> tuple[dict[str, str], list[str]]:
         """Each pick's reason, and the picks that a network made."""

@@ -171,7 +171,10 @@ def held_out(
     fix_split(store)
     approved = approved_examples(store, [split], progress)
     if not approved:
-        raise LapdataError(f"{split} has no approved frames; see `lapdata status`")
+        raise LapdataError(
+            f"{split} has no approved frames; `lapdata split` shows if it has patients, and "
+            "`lapdata status` what to do next"
+        )
     chosen = sum(example.chosen_by_model for example in approved)
     unbiased = [example for example in approved if not example.biased]
     proposed = len(approved) - len(unbiased) - chosen
