@@ -107,8 +107,8 @@ def test_with_no_network_the_cache_serves_and_nothing_is_retried(hub, tmp_path, 
 
 def test_names_to_choose_by(tmp_path):
     assert lapdata.fetch(tmp_path, only="amay-net-paper").parts == []
-    for wrong in ("amaynet", "../up/and/out"):
-        with pytest.raises(UsageError, match="did you mean"):
+    for wrong, hint in {"amaynet": 'mean "amay-net"', "../up/and/out": "choose from"}.items():
+        with pytest.raises(UsageError, match=hint):
             lapdata.fetch(tmp_path, only=wrong)
     (tmp_path / "models").mkdir()
     (tmp_path / "models/own.toml").write_text('extends = "unet"\nnetwork.backbone = "resnet50"')
