@@ -9,7 +9,7 @@ FREE = -1
 
 _PLACEMENTS_TRIED = 600  # Small problems get many fresh starts, and large ones need only one.
 _SWAPS_TRIED = 256
-_EMPTY_SIDE_COST = 1e6
+_UNMET_NEED_COST = 1e6
 
 
 def balance(
@@ -24,7 +24,8 @@ def balance(
 
     `amounts` is (groups, features), and each side should get its ratio of every feature, which
     matters by its weight. `needs` is (groups, kinds): every side gets a group of each kind while
-    there are enough, the larger sides first. A side whose ratio is 0 gets nobody new.
+    there are enough, the larger sides first, but never so that one stays empty. A side whose ratio
+    is 0 gets nobody new.
     """
     free = np.flatnonzero(sides == FREE)
     if not len(free):
@@ -90,8 +91,10 @@ class _Search:
 
     def _cost_of(self, side: NDArray[np.int64], totals: NDArray[np.float64]) -> NDArray[np.float64]:
         off = ((totals[:, : self.features] - self.targets[side]) ** 2).sum(axis=1)
-        unmet = (totals[:, self.features :] < 0.5).sum(axis=1)
+        unmet = totals[:, self.features :] < 0.5
         # The same error weighs more on a small side.
         scaled = off / np.maximum(self.wanted[side], 0.05)
-        urgency = np.where(self.wanted[side] > 0, self.wanted[side] + 1e-3, 0)
-        return np.asarray(scaled + _EMPTY_SIDE_COST * urgency * unmet)
+        # An empty side is worse than all the needs of any other.
+        urgency = self.wanted[side] + 1e-3 + 2 * unmet.all(axis=1)
+        lack = np.where(self.wanted[side] > 0, urgency * unmet.sum(axis=1), 0)
+        return np.asarray(scaled + _UNMET_NEED_COST * lack)

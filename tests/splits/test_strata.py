@@ -24,3 +24,8 @@ def test_any_ratios_fill_just_their_places_and_later_arrivals_move_nobody(groups
     assert first == stratify(groups, [None] * len(groups), ratios, seed)
     later = stratify(groups + groups[:2], [*first, None, None], ratios, seed)
     assert later[:-2] == first and set(later) == set(first)
+
+
+def test_no_side_stays_empty_so_that_a_larger_one_has_every_class():
+    groups = [Counter({PATIENTS: 1, FRAMES: 5, ("class", shown): 5}) for shown in (1, 2, 1)]
+    assert sorted(stratify(groups, [None] * 3, (0.7, 0.1, 0.2), 0)) == [0, 1, 2]
