@@ -39,12 +39,13 @@ def test_scores_equal_scikit_learn_s_and_do_not_depend_on_who_is_first(seed):
         pixels, present = [one[counted] for one in drawn], [one.any(axis=(1, 2)) for one in drawn]
         assert item.scores.kappa.value == pytest.approx(cohen_kappa_score(*pixels))
         assert item.scores.dice.value == pytest.approx(f1_score(*pixels))
-        assert item.scores.presence_kappa.value == pytest.approx(cohen_kappa_score(*present))
+        expected = cohen_kappa_score(*present)  # NaN for a class that is in every mask.
+        assert item.scores.presence_kappa.value == pytest.approx(expected, nan_ok=True)
         assert (item.both, item.one) == (sum(np.all(present, 0)), sum(np.not_equal(*present)))
     swapped = agreement_of(second, first, patients).mean
     for name in ("dice", "frame_dice", "surface_dice", "kappa", "presence_kappa"):
         ours, theirs = getattr(found.mean, name), getattr(swapped, name)
-        assert ours.value == pytest.approx(theirs.value)
+        assert ours.value == pytest.approx(theirs.value, nan_ok=True)
         assert ours.interval == pytest.approx(theirs.interval)
 
 
