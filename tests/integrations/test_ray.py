@@ -29,11 +29,11 @@ from lapdata.store.tables import frames, proposals
 from lapdata.system.parallel import in_threads
 from lapdata.video.writing import write_video
 from lapdata.workflows.executors import open_executor
-from tests.integrations.label_studio.servers import wait_until
 from tests.integrations.ray_nodes import nodes
 from tests.models.drawn import add_tiny_recipe, one_thread  # noqa: F401
 from tests.screened import corner, holds, picture_of, with_screen
 from tests.video.numbered import make_video
+from tests.waiting import wait_until
 from tests.workspaces import approved_workspace, write_dataset
 
 pytestmark = pytest.mark.slow
@@ -313,7 +313,7 @@ def test_score_outlives_a_whole_node(ray, kill, cluster, tmp_path, caplog):
             print(file=cluster.process.stdin, flush=True)
             assert cluster.process.stdout.readline()
             # Its worker lives on for a moment, in which this little work could all be done.
-            wait_until(lambda: not all(node["Alive"] for node in known_nodes()), 120)
+            wait_until(lambda: not all(node["Alive"] for node in known_nodes()))
 
     theirs = lapdata.score(predicted, truth, ray=ray, progress=kill_the_node)
     assert "lost a worker on two" in caplog.text
