@@ -13,11 +13,14 @@ BLOCK = 32
 # Chunks that the scan over summaries takes at once.
 ROWS = 64
 
+# Steps whose loads are under way together, and steps whose states the backward pass holds at once.
+UNROLL, HELD = 4, 8
+
 
 def forward(
     u: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor
 ) -> tuple[Tensor, Tensor]:
-    u, delta, rates, b, c, d = (x.contiguous() for x in (u, delta, a.T, b, c, d))
+    u, delta, rates, b, c, d = _laid_out(u, delta, a, b, c, d)
     out, states = torch.empty_like(u), len(rates)
     with torch.cuda.device(u.get_device()):
         starts = _entering(u, delta, rates, b, backward=False)
@@ -26,27 +29,37 @@ def forward(
             CHUNK=CHUNK,
             BLOCK=BLOCK,
             STATES=triton.next_power_of_2(states),
+            UNROLL=UNROLL,
             num_warps=1,
         )
     return out, starts
 
 
 def backward(grad: Tensor, starts: Tensor, *inputs: Tensor) -> Gradients:
-    u, delta, a, b, c, d = inputs
-    grad, u, delta, rates, b, c, d = (x.contiguous() for x in (grad, u, delta, a.T, b, c, d))
+    grad, (u, delta, rates, b, c, d) = grad.contiguous(), _laid_out(*inputs)
     (chunks, blocks), (batch, length, channels) = _grid(starts), u.shape
     d_u, d_delta, d_rates = map(torch.empty_like, (u, delta, starts))
-    d_b, d_c = (starts.new_empty(batch, length, blocks, len(rates)) for _ in range(2))
+    d_b, d_c = (starts.new_empty(blocks, batch, length, len(rates)) for _ in range(2))
     d_d = starts.new_empty(chunks, channels)
     with torch.cuda.device(u.get_device()):
         ends = _entering(grad, delta, rates, c, backward=True)
         cuda_kernels.backward[chunks, blocks](
             *(grad, starts, ends, u, delta, rates, b, c, d),
             *(d_u, d_delta, d_rates, d_b, d_c, d_d, length, channels, len(rates)),
+            tokens=batch * length,
             CHUNK=CHUNK,
             BLOCK=BLOCK,
+            STATES=triton.next_power_of_2(len(rates)),
+            UNROLL=UNROLL,
+            HELD=HELD,
+            num_warps=1,
         )
-    return d_u, d_delta, d_rates.sum((0, 1)).T, d_b.sum(2), d_c.sum(2), d_d.sum(0)
+    return d_u, d_delta, d_rates.sum((0, 1)).T, d_b.sum(0), d_c.sum(0), d_d.sum(0)
+
+
+def _laid_out(u: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> list[Tensor]:
+    """Every channel reads all of `b` and `c`, so they are widened once, here."""
+    return [x.contiguous() for x in (u, delta, a.T, b.float(), c.float(), d)]
 
 
 def _entering(
@@ -62,6 +75,7 @@ def _entering(
         CHUNK=CHUNK,
         BLOCK=BLOCK,
         STATES=triton.next_power_of_2(states),
+        UNROLL=UNROLL,
         num_warps=1,
     )
     cuda_kernels.carry[batch * states, grid[1]](

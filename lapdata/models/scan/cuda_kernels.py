@@ -8,6 +8,9 @@ channels). Steps past the end load as zeros, which leave the state as it is.
 import triton
 import triton.language as tl
 
+# A power of two is one instruction, and a power of e five.
+_LOG2_E = tl.constexpr(1.4426950408889634)
+
 
 @triton.jit
 def _floats(pointers, mask):
@@ -15,18 +18,39 @@ def _floats(pointers, mask):
 
 
 @triton.jit
-def _then(decay, added, next_decay, next_added):
-    """Two steps of h → decay·h + added as one."""
-    return decay * next_decay, added * next_decay + next_added
+def _channels(BLOCK: tl.constexpr):
+    return (tl.program_id(1) * BLOCK + tl.arange(0, BLOCK))[None, :]
 
 
 @triton.jit
-def _place(length, CHUNK: tl.constexpr, BLOCK: tl.constexpr):
-    """This program's chunk and first token in the whole batch, its steps, and its channels."""
+def _place(length, channels, states, channel, CHUNK: tl.constexpr, STATES: tl.constexpr):
+    """This program's chunk, its cells of a state and which of those exist, and its rows in a
+    tensor of channels (wide) and in one of states (narrow)."""
     chunk, chunks = tl.program_id(0).to(tl.int64), tl.cdiv(length, CHUNK)
-    first = chunk % chunks * CHUNK
-    channel = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    return chunk, chunk // chunks * length + first, tl.minimum(length - first, CHUNK), channel
+    skipped = tl.program_id(0) % chunks * CHUNK
+    first, count = chunk // chunks * length + skipped, length - skipped
+    n = tl.arange(0, STATES)[:, None]
+    wide = first * channels + channel, channel < channels, channels, count
+    narrow = first * states + n, n < states, states, count
+    return chunk, n * channels + channel, (n < states) & (channel < channels), wide, narrow
+
+
+@triton.jit
+def _read(tensor, rows, t):
+    offsets, real, width, count = rows
+    return _floats(tensor + offsets + t * width, real & (t < count))
+
+
+@triton.jit
+def _write(tensor, rows, t, values):
+    offsets, real, width, count = rows
+    tl.store(tensor + offsets + t * width, values, real & (t < count))
+
+
+@triton.jit
+def _then(decay, added, next_decay, next_added):
+    """Two steps of h → decay·h + added as one."""
+    return decay * next_decay, added * next_decay + next_added
 
 
 @triton.jit
@@ -44,24 +68,18 @@ def summarise(
     CHUNK: tl.constexpr,
     BLOCK: tl.constexpr,
     STATES: tl.constexpr,
+    UNROLL: tl.constexpr,
 ):
     """What a chunk adds to the state (from u and b) or to its gradient (from grad and c)."""
-    chunk, first, count, channel = _place(length, CHUNK, BLOCK)
-    n = tl.arange(0, STATES)
-    cell = n[:, None] * channels + channel[None, :]
-    real = (n < states)[:, None] & (channel < channels)[None, :]
-    rate = _floats(rates + cell, real)
-    h, span = tl.zeros((STATES, BLOCK), tl.float32), tl.zeros((BLOCK,), tl.float32)
-    for turn in range(CHUNK):
+    channel = _channels(BLOCK)
+    chunk, cell, real, wide, narrow = _place(length, channels, states, channel, CHUNK, STATES)
+    rate = _floats(rates + cell, real) * _LOG2_E
+    h, span = tl.zeros((STATES, BLOCK), tl.float32), tl.zeros((1, BLOCK), tl.float32)
+    for turn in tl.range(CHUNK, loop_unroll_factor=UNROLL):
         t = CHUNK - 1 - turn if BACKWARD else turn
-        at, inside = (first + t) * channels + channel, (t < count) & (channel < channels)
-        step, value = _floats(delta + at, inside), _floats(values + at, inside)
-        weight = _floats(weights + (first + t) * states + n, (t < count) & (n < states))
-        decay = tl.exp(step[None, :] * rate)
-        if BACKWARD:
-            h = decay * (h + weight[:, None] * value[None, :])
-        else:
-            h = decay * h + weight[:, None] * (step * value)[None, :]
+        step, value = _read(delta, wide, t), _read(values, wide, t)
+        decay, weight = tl.exp2(step * rate), _read(weights, narrow, t)
+        h = decay * (h + weight * value) if BACKWARD else decay * h + weight * (step * value)
         span += step
     tl.store(summaries + chunk * states * channels + cell, h, real)
     tl.store(spans + chunk * channels + channel, span, channel < channels)
@@ -82,9 +100,8 @@ def carry(
 ):
     """The scan over one sequence's chunks, for one state: what enters each from those before."""
     sequence, n = tl.program_id(0).to(tl.int64) // states, tl.program_id(0) % states
-    channel = (tl.program_id(1) * BLOCK + tl.arange(0, BLOCK))[None, :]
-    row = tl.arange(0, ROWS)[:, None]
-    rate = _floats(rates + n * channels + channel, channel < channels)
+    channel, row = _channels(BLOCK), tl.arange(0, ROWS)[:, None]
+    rate = _floats(rates + n * channels + channel, channel < channels) * _LOG2_E
     h = tl.zeros((1, BLOCK), tl.float32)
     for done in range(0, chunks, ROWS):
         turn = done + row
@@ -92,7 +109,7 @@ def carry(
         previous = chunk + 1 if BACKWARD else chunk - 1
         inside = (turn < chunks) & (channel < channels)
         follows = inside & (turn > 0)
-        decay = tl.exp(_floats(spans + previous * channels + channel, follows) * rate)
+        decay = tl.exp2(_floats(spans + previous * channels + channel, follows) * rate)
         added = _floats(summaries + (previous * states + n) * channels + channel, follows)
         decay, added = tl.associative_scan((decay, added), 0, _then)
         entered = decay * h + added
@@ -116,20 +133,22 @@ def forward(
     CHUNK: tl.constexpr,
     BLOCK: tl.constexpr,
     STATES: tl.constexpr,
+    UNROLL: tl.constexpr,
 ):
-    chunk, first, count, channel = _place(length, CHUNK, BLOCK)
-    n = tl.arange(0, STATES)
-    cell = n[:, None] * channels + channel[None, :]
-    real = (n < states)[:, None] & (channel < channels)[None, :]
-    rate, skip = _floats(rates + cell, real), _floats(d + channel, channel < channels)
+    channel = _channels(BLOCK)
+    chunk, cell, real, wide, narrow = _place(length, channels, states, channel, CHUNK, STATES)
+    rate, skip = _floats(rates + cell, real) * _LOG2_E, _floats(d + channel, channel < channels)
     h = _floats(starts + chunk * states * channels + cell, real)
-    for t in range(CHUNK):
-        at, inside = (first + t) * channels + channel, (t < count) & (channel < channels)
-        step, u_t = _floats(delta + at, inside), _floats(u + at, inside)
-        state_at, state_inside = (first + t) * states + n, (t < count) & (n < states)
-        b_t, c_t = _floats(b + state_at, state_inside), _floats(c + state_at, state_inside)
-        h = tl.exp(step[None, :] * rate) * h + b_t[:, None] * (step * u_t)[None, :]
-        tl.store(out + at, tl.sum(h * c_t[:, None], 0) + skip * u_t, inside)
+    for begin in range(0, CHUNK, UNROLL):
+        # No load moves ahead of a store, so each step that stored would wait for memory.
+        outputs = ()
+        for i in tl.static_range(UNROLL):
+            step, u_t = _read(delta, wide, begin + i), _read(u, wide, begin + i)
+            h = tl.exp2(step * rate) * h + _read(b, narrow, begin + i) * (step * u_t)
+            seen = tl.sum(h * _read(c, narrow, begin + i), 0, keep_dims=True)
+            outputs += (seen + skip * u_t,)
+        for i in tl.static_range(UNROLL):
+            _write(out, wide, begin + i, outputs[i])
 
 
 @triton.jit
@@ -152,46 +171,53 @@ def backward(
     length,
     channels,
     states,
+    tokens,
     CHUNK: tl.constexpr,
     BLOCK: tl.constexpr,
+    STATES: tl.constexpr,
+    UNROLL: tl.constexpr,
+    HELD: tl.constexpr,
 ):
-    """The whole chunk at once, a state at a time. The caller adds up the partial gradients:
-    d_rates and d_d have one for each chunk, and d_b and d_c one for each block of channels."""
-    chunk, first, count, channel = _place(length, CHUNK, BLOCK)
-    t, real = tl.arange(0, CHUNK), channel < channels
-    at = (first + t)[:, None] * channels + channel[None, :]
-    inside = (t < count)[:, None] & real[None, :]
-    is_first, is_last = (t == 0)[:, None], (t == CHUNK - 1)[:, None]
-    steps, us = _floats(delta + at, inside), _floats(u + at, inside)
-    grads, drives = _floats(grad + at, inside), steps * us
-    follows, precedes = inside & ~is_first, (t + 1 < count)[:, None] & real[None, :]
-    previous_drives = _floats(delta + at - channels, follows) * _floats(u + at - channels, follows)
-    next_steps = _floats(delta + at + channels, precedes)
-    partial = ((first + t) * tl.num_programs(1) + tl.program_id(1)) * states
-
-    d_drives, d_steps = tl.zeros_like(steps), tl.zeros_like(steps)
-    for n in range(states):
-        cell, state_at = (chunk * states + n) * channels + channel, (first + t) * states + n
-        rate = _floats(rates + n * channels + channel, real)[None, :]
-        bs, cs = _floats(b + state_at, t < count), _floats(c + state_at, t < count)
-        previous_bs = _floats(b + state_at - states, (t > 0) & (t < count))
+    """Registers hold the states of `HELD` steps, so it goes back through the chunk in such parts,
+    and reaches each anew from the start. The caller adds up the partial gradients: d_rates and
+    d_d have one for each chunk, and d_b and d_c one for each block of channels."""
+    channel = _channels(BLOCK)
+    chunk, cell, real, wide, narrow = _place(length, channels, states, channel, CHUNK, STATES)
+    rate, skip = _floats(rates + cell, real) * _LOG2_E, _floats(d + channel, channel < channels)
+    cell += chunk * states * channels
+    partial = tl.program_id(1).to(tl.int64) * tokens * states
+    adjoint = _floats(ends + cell, real)
+    d_rate, d_skip = tl.zeros_like(rate), tl.zeros_like(skip)
+    for begin in range(CHUNK - HELD, -1, -HELD):
+        h = _floats(starts + cell, real)
+        for t in tl.range(begin, loop_unroll_factor=UNROLL):
+            step = _read(delta, wide, t)
+            h = tl.exp2(step * rate) * h + _read(b, narrow, t) * (step * _read(u, wide, t))
 
         # What each step keeps of the state before it. Taking the step's own input from the state
         # after it would leave only rounding error where delta is large.
-        start, decays = _floats(starts + cell, real)[None, :], tl.exp(steps * rate)
-        added = tl.where(is_first, start, previous_drives * previous_bs[:, None])
-        _, kept = tl.associative_scan((decays, decays * added), 0, _then)
+        kept = ()
+        for i in tl.static_range(HELD):
+            step = _read(delta, wide, begin + i)
+            h *= tl.exp2(step * rate)
+            kept += (h,)
+            h += _read(b, narrow, begin + i) * (step * _read(u, wide, begin + i))
 
-        end = _floats(ends + cell, real)[None, :]
-        added = grads * cs[:, None] + tl.where(is_last, end, 0.0)
-        _, adjoint = tl.associative_scan((tl.exp(next_steps * rate), added), 0, _then, reverse=True)
-
-        tl.store(d_c + partial + n, tl.sum((kept + drives * bs[:, None]) * grads, 1), t < count)
-        tl.store(d_b + partial + n, tl.sum(adjoint * drives, 1), t < count)
-        tl.store(d_rates + cell, tl.sum(adjoint * kept * steps, 0), real)
-        d_drives += adjoint * bs[:, None]
-        d_steps += adjoint * kept * rate
-
-    tl.store(d_u + at, d_drives * steps + grads * _floats(d + channel, real)[None, :], inside)
-    tl.store(d_delta + at, d_drives * us + d_steps, inside)
-    tl.store(d_d + chunk * channels + channel, tl.sum(grads * us, 0), real)
+        for i in tl.static_range(HELD - 1, -1, -1):
+            at = begin + i
+            step, u_t, grad_t = _read(delta, wide, at), _read(u, wide, at), _read(grad, wide, at)
+            b_t, drive = _read(b, narrow, at), step * u_t
+            adjoint += _read(c, narrow, at) * grad_t
+            d_exponent = adjoint * kept[i]
+            d_drive = tl.sum(adjoint * b_t, 0, keep_dims=True)
+            d_step = tl.sum(d_exponent * rate, 0, keep_dims=True) * (1 / _LOG2_E)
+            seen = (kept[i] + b_t * drive) * grad_t
+            _write(d_c + partial, narrow, at, tl.sum(seen, 1, keep_dims=True))
+            _write(d_b + partial, narrow, at, tl.sum(adjoint * drive, 1, keep_dims=True))
+            _write(d_u, wide, at, d_drive * step + grad_t * skip)
+            _write(d_delta, wide, at, d_drive * u_t + d_step)
+            d_rate += d_exponent * step
+            d_skip += grad_t * u_t
+            adjoint *= tl.exp2(step * rate)
+    tl.store(d_rates + cell, d_rate, real)
+    tl.store(d_d + chunk * channels + channel, d_skip, channel < channels)

@@ -22,6 +22,7 @@ def interpret():
     check("the real tiles", drawn(1, 40, 3, 1))
     # The interpreter scans one value at a time. Small tiles also have more edges.
     cuda.BLOCK, cuda.ROWS, cuda.CHUNK, chunks.CHUNK = 2, 2, 4, 4
+    cuda.UNROLL = cuda.HELD = 2
     check("several of everything", drawn(2, 11, 3, 3))
     check("half", [x.half() for x in drawn(1, 6, 2, 2)], 1e-3)
     for name, inputs in hard_cases(batch=1, length=10, channels=2, states=1).items():
