@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from sqlalchemy import select
 
-from lapdata.domain.errors import UsageError
+from lapdata.domain.errors import ReviewError, UsageError
 from lapdata.domain.review import Channel
 from lapdata.domain.shapes import Annotation, Shape
 from lapdata.store.tables import assignments
@@ -119,6 +119,19 @@ def test_an_answer_that_newer_work_has_overtaken(workspace, cli, shapes):
     assert "--dismiss" in cli(*resolve, status=2).err
     cli(*resolve, "--take", status=0 if shapes else 1)
     assert state(workspace) == ("in_review" if shapes else "approved")
+
+
+def test_an_empty_answer_that_arrives_late_replaces_no_colleagues_work(workspace):
+    late, frame = workspace.pack("annotator1").folder, workspace.frames()[0].id
+    workspace.add_person("annotator2", "annotator")
+    workspace.assign([frame], to="annotator2")
+    turn(workspace, "annotator2", shapes=[TRIANGLE])
+    edit(late, "nothing to label")
+    workspace.import_annotations(late, by="annotator1")
+    (kept,) = workspace.aside()
+    assert kept.overtaken
+    with pytest.raises(ReviewError, match="would replace newer work"):
+        workspace.resolve(kept.id, take=True)
 
 
 def test_a_verdict_binds_to_the_revision_that_was_seen(workspace):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Literal
 
-from sqlalchemy import exists, func, insert, select, update
+from sqlalchemy import case, exists, func, insert, select, update
 
 from lapdata.domain.errors import ReviewError, UsageError
 from lapdata.domain.review import ON_APPROVED, Channel, Decision, Purpose, State, Tier
@@ -17,8 +17,13 @@ from lapdata.store.tables import AnyRow, answers, assignments, frames, people, r
 from lapdata.workflows.review.desk import Desk, Origin, open_desk
 
 IS_ASIDE = answers.c.doubt.is_not(None) & answers.c.resolution.is_(None)
+# An answer can arrive long after it was made, as a pack or a draft does.
+_UNSEEN_FROM = case(
+    (revisions.c.assignment_id == assignments.c.id, answers.c.created_at),
+    else_=assignments.c.created_at,
+)
 _IS_OVERTAKEN = exists().where(
-    revisions.c.frame_id == assignments.c.frame_id, revisions.c.created_at > answers.c.created_at
+    revisions.c.frame_id == assignments.c.frame_id, revisions.c.created_at > _UNSEEN_FROM
 )
 
 
@@ -69,7 +74,8 @@ class Receipt:
 class AsideAnswer:
     """An answer that changed nothing and waits for the researcher.
 
-    `state` is its frame's, and `overtaken` means that the frame has had a new revision since.
+    `state` is its frame's, and `overtaken` means that the frame has work that came after what
+    its person saw.
     """
 
     id: int
