@@ -105,6 +105,8 @@ class _Builder:
         )
         ids = self._hex(length, 8)
         images, checksums = self._pictures(f"frames/{key[:16]}", ids, scene)
+        # This column has an index, which is to be as large as a real one.
+        originals = checksums if self.study.pictures else self._hex(length, 32)
         held = [second < length // 50 for second in range(length)]  # Before the scope goes in.
         reviews = self._annotate(ids, first=sum(held))
         untouched = _review_row(Review())
@@ -118,7 +120,7 @@ class _Builder:
             sequence=key[:16],
             time_s=list(range(length)),
             **{"image": images, "original_image": images},
-            **{"sha256": checksums, "original_sha256": checksums},
+            **{"sha256": checksums, "original_sha256": originals},
             **{"width": WIDTH, "height": HEIGHT, "chosen_by": "sampling", "cleared": True},
             flags=self.random.choice(["", "blurred", "dark"], length, p=[0.9, 0.08, 0.02]).tolist(),
             held=held,
@@ -148,7 +150,7 @@ class _Builder:
             (self.root / images[-1]).write_bytes(content)
         if self.study.pictures:
             return images, checksums
-        return images * len(ids), self._hex(len(ids), 32)
+        return images * len(ids), checksums * len(ids)
 
     def _looks(self, length: int) -> list[bytes]:
         """So alike between patients that the leak guard compares as many pictures as it may."""

@@ -107,6 +107,11 @@ def test_the_json_of_frames_is_one_list_though_written_a_patient_at_a_time(cli, 
     assert cli("frames", "--json", "--state", "aproved", status=2).out == ""
 
 
+def test_the_largest_study_can_be_selected_from_though_its_frames_share_pictures(tmp_path):
+    workspace = build(tmp_path, Study(frames=30, patients=3, annotated=0, pictures=False))
+    assert len(workspace.select(5, strategy="every-nth").frames) == 5
+
+
 def test_selection_keeps_little_of_each_frame(tmp_path):
     study = Study(frames=6000, patients=3, annotated=0, pictures=False)
     with build(tmp_path, study).reading() as connection:
