@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -37,6 +38,12 @@ def packages_beside(*requirements):
             subprocess.run([sys.executable, "-m", *install, *requirements], check=True)
             (folder / "ready").touch()
     return folder
+
+
+def ffmpeg(*arguments):
+    if shutil.which("ffmpeg") is None:
+        pytest.skip("the ffmpeg program is not installed")
+    subprocess.run(["ffmpeg", "-v", "error", *arguments], check=True)
 
 
 def skip_without_libraries(python, module):

@@ -1,7 +1,5 @@
 """Two fields make one frame in every container, and nothing else is taken for a field."""
 
-import subprocess
-
 import av
 import numpy as np
 import pytest
@@ -9,6 +7,7 @@ import pytest
 from lapdata.domain.errors import InputError, Problem
 from lapdata.video import planning
 from lapdata.video.playing import Footage
+from tests.environments import ffmpeg
 from tests.video.fields import make_field_video
 from tests.video.numbered import RATE, make_video, number_in, read_frame, remux, sample, x264
 from tests.video.test_decoding import UNEVEN, check_numbers, even
@@ -28,8 +27,7 @@ def recording(tmp_path_factory):
 
 
 def copied(source, target, *options, before=()):
-    command = ["ffmpeg", "-v", "error", *before, "-i", source, *options, "-c", "copy", target]
-    subprocess.run(command, check=True)
+    ffmpeg(*before, "-i", source, *options, "-c", "copy", target)
     return target
 
 
@@ -41,6 +39,7 @@ def check_played(path, times):
     check_numbers(path, times)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_copy_gives_the_frames_of_the_recording(suffix, recording, tmp_path):
     path = copied(recording, tmp_path / f"copy{suffix}")
@@ -58,6 +57,7 @@ def test_however_the_fields_are_stored(how, suffix, tmp_path):
     check_played(make_field_video(tmp_path / f"a{suffix}", COUNT, **how), even(range(COUNT)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".ts", ".mp4", ".mkv"])
 @pytest.mark.parametrize("coding", ["interlaced=1", "fake-interlaced=1", "interlaced=0"])
 def test_frames_that_last_as_long_as_fields_stay_apart(coding, suffix, tmp_path):
@@ -80,6 +80,7 @@ def test_fields_and_progressive_frames_appended_to_each_other(recording, tmp_pat
     assert numbers == [*range(10), *range(COUNT), *range(10)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("start_s", "first"), [("0.52", 13), ("0.54", 14)])
 def test_an_edit_list_at_either_field(start_s, first, recording, tmp_path):
     whole = copied(recording, tmp_path / "whole.mp4")
@@ -87,11 +88,13 @@ def test_an_edit_list_at_either_field(start_s, first, recording, tmp_path):
     check_played(path, even(range(first, COUNT)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
 def test_a_trim_between_two_fields_leaves_that_frame_out(suffix, recording, tmp_path):
     check_played(copied(recording, tmp_path / f"a{suffix}", "-frames", "51"), even(range(25)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("kept", [0, 0.5])
 def test_a_file_cut_before_or_inside_a_second_field_is_refused(kept, suffix, recording, tmp_path):

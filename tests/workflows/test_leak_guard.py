@@ -1,6 +1,5 @@
 """The same footage under two patients is found before the split is used."""
 
-import subprocess
 from itertools import chain
 
 import cv2
@@ -10,6 +9,7 @@ from lapdata import Workspace
 from lapdata.video.drawn import DrawnOperation
 from lapdata.video.writing import write_video
 from lapdata.workflows.splits.splitting import fix_split
+from tests.environments import ffmpeg
 from tests.kept import sql
 from tests.workspaces import approved_workspace, drawn_still, give_still
 
@@ -30,7 +30,7 @@ def ingested(folder, videos):
 def reencoded(source, target, start_s, width):
     options = ["-an", "-vf", f"scale={width}:-2", "-crf", "32", "-preset", "ultrafast"]
     trimmed = ["-i", source, "-ss", str(start_s), "-t", "5"]
-    subprocess.run(["ffmpeg", "-v", "error", *trimmed, *options, target], check=True)
+    ffmpeg(*trimmed, *options, target)
     return target
 
 
