@@ -20,9 +20,9 @@ from mambapy.mamba import MambaBlock
 from benchmarks.timing import Ratio
 from lapdata.models import mamba
 from lapdata.models.architectures import build_network
-from lapdata.models.devices import describe_hardware, mixed_precision, on_device
+from lapdata.models.devices import on_device
 from lapdata.models.recipes import load_recipe
-from lapdata.models.scan import portable, selective_scan
+from lapdata.models.scan import selective_scan
 from lapdata.models.scan.loop import scan_by_loop
 from lapdata.models.segmenter import Truth
 
@@ -34,7 +34,6 @@ STRIDES = 4, 8, 16, 32
 # At b3's published side of 512, the peers take many minutes and 10 GB.
 SIZES = ("b0", 256, (64, 128, 320, 512)), ("b3", 256, (128, 256, 640, 1024))
 WHOLE_SIDE = 256
-GPU_SIDE, GPU_CLIPS = 512, 2
 
 
 def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
@@ -43,8 +42,6 @@ def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
     for name, side, widths in SIZES:
         yield from stages(f"{name} at {side}×{side}", side, widths)
     yield from whole_model()
-    if torch.cuda.is_available():
-        yield on_gpu(torch.device("cuda"))
 
 
 def stages(model: str, side: int, widths: tuple[int, ...]) -> Iterator[Ratio]:
@@ -80,10 +77,10 @@ def cost(name: str, length: int, channels: int) -> tuple[float, float]:
     return first_s if first_s > 2 else best_seconds(work, turns), (peak - before) / 1e6
 
 
-def drawn(length: int, channels: int) -> list[torch.Tensor]:
+def drawn(length: int, channels: int, batch: int = 1) -> list[torch.Tensor]:
     """The output's gradient and the six inputs, as at the start of training."""
     torch.manual_seed(0)
-    grad, u, b, c = (torch.randn(1, length, n) for n in (channels, channels, STATES, STATES))
+    grad, u, b, c = (torch.randn(batch, length, n) for n in (channels, channels, STATES, STATES))
     delta = torch.empty_like(u).uniform_(math.log(0.001), math.log(0.1)).exp_()
     a = -torch.arange(1.0, STATES + 1).repeat(channels, 1)
     return [grad, *(x.requires_grad_() for x in (u, delta, a, b, c, torch.ones(channels)))]
@@ -115,25 +112,6 @@ def whole_model() -> Iterator[Ratio]:
                 seconds[peer] = best_seconds(work)
         peer, size = min(peers, key=seconds.get), f"{WHOLE_SIDE}×{WHOLE_SIDE}"
         yield Ratio(f"all of Vivim b0, one clip at {size}, {job}", peer, seconds[peer], our_s, 5)
-
-
-def on_gpu(device: torch.device) -> Ratio:
-    """Disjoint clips, two a pass, as in the paper."""
-    network, frames = vivim("vivim-paper", device).eval(), GPU_CLIPS * FRAMES
-    clips = torch.randn(GPU_CLIPS, FRAMES, 3, GPU_SIDE, GPU_SIDE, device=device)
-
-    @torch.inference_mode()
-    def predict() -> None:
-        with mixed_precision(device):
-            # Reading a value waits for the GPU.
-            network(clips, torch.arange(frames, device=device)).sum().item()
-
-    predict()
-    our_s = best_seconds(predict, turns=20)
-    with patch.object(mamba, "selective_scan", lambda *x: portable.forward(*x)[0].to(x[0].dtype)):
-        peer_s = best_seconds(predict)
-    job = f"vivim-paper at {GPU_SIDE}×{GPU_SIDE} on {describe_hardware(device)}"
-    return Ratio(f"{job}: {frames / our_s:.0f} frames/s", "lapdata's PyTorch scan", peer_s, our_s)
 
 
 def vivim(recipe: str, device: torch.device) -> torch.nn.Module:
