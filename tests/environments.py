@@ -13,14 +13,19 @@ from filelock import FileLock
 CACHE = Path(os.environ.get("LAPDATA_TEST_CACHE", Path.home() / ".cache" / "lapdata-tests"))
 
 
-def python_with(*requirements, python=sys.executable):
-    """The interpreter of an environment that holds just these requirements."""
-    folder = CACHE / hashlib.sha256(" ".join(requirements).encode()).hexdigest()[:12]
-    interpreter = folder / "bin" / "python"
+def _folder_for(requirements):
     CACHE.mkdir(parents=True, exist_ok=True)
+    key = " ".join((sys.implementation.cache_tag, *requirements))
+    return CACHE / hashlib.sha256(key.encode()).hexdigest()[:12]
+
+
+def python_with(*requirements):
+    """The interpreter of an environment that holds just these requirements."""
+    folder = _folder_for(requirements)
+    interpreter = folder / "bin" / "python"
     with FileLock(folder.with_suffix(".lock")):
         if not (folder / "ready").exists():
-            subprocess.run([python, "-m", "venv", "--clear", folder], check=True)
+            subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
             subprocess.run([interpreter, "-m", "pip", "install", "-q", *requirements], check=True)
             (folder / "ready").touch()
     return interpreter
@@ -29,9 +34,7 @@ def python_with(*requirements, python=sys.executable):
 def packages_beside(*requirements):
     """A folder for PYTHONPATH with just these packages. All that they need, such as torch, they
     take from this environment."""
-    key = " ".join((sys.implementation.cache_tag, *requirements))
-    folder = CACHE / hashlib.sha256(key.encode()).hexdigest()[:12]
-    CACHE.mkdir(parents=True, exist_ok=True)
+    folder = _folder_for(requirements)
     with FileLock(folder.with_suffix(".lock")):
         if not (folder / "ready").exists():
             install = ("pip", "install", "-q", "--no-deps", "--upgrade", "--target", folder)

@@ -2,12 +2,9 @@
 
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
-
-import pytest
 
 from tests.environments import python_with, skip_without_libraries
 from tests.waiting import PATIENCE_S
@@ -44,7 +41,7 @@ def save_in_labelme(files, tick=None):
     ticks = {Path(file).resolve(): flags for file, flags in (tick or {}).items()}
     jobs = {str(path): ticks.pop(path, []) for path in (Path(file).resolve() for file in files)}
     assert not ticks, f"not among the files: {list(ticks)}"
-    python = python_with(LABELME, python=_python_312())
+    python = python_with(LABELME)
     skip_without_libraries(python, "PySide6.QtWidgets")
     with tempfile.TemporaryDirectory() as home:
         settings = {"QT_QPA_PLATFORM": "offscreen", "HOME": home, "XDG_CONFIG_HOME": home}
@@ -59,17 +56,3 @@ def save_in_labelme(files, tick=None):
             timeout=PATIENCE_S,
         )
     assert finished.returncode == 0, finished.stderr[-2000:]
-
-
-def _python_312():
-    """LabelMe 7 needs Python 3.12 or later. A pyenv shim on PATH may exist and not run."""
-    candidates = [
-        os.environ.get("LAPDATA_TEST_PYTHON312"),
-        shutil.which("python3.12"),
-        *sorted(Path.home().glob(".pyenv/versions/3.12*/bin/python")),
-        shutil.which("python3.13"),
-    ]
-    for python in filter(None, candidates):
-        if subprocess.run([python, "-V"], capture_output=True).returncode == 0:
-            return python
-    pytest.skip("LabelMe 7 needs Python 3.12: name one in LAPDATA_TEST_PYTHON312")

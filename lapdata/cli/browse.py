@@ -68,7 +68,7 @@ def browse(
     suggest("lapdata status")
 
 
-def _introduce(browsing: "Browsing") -> None:
+def _introduce(browsing: Browsing) -> None:
     _report(browsing.opened)
     shown = f"Showing {count(browsing.frames, 'frame')}"
     if browsing.run is None:
@@ -86,7 +86,7 @@ def _introduce(browsing: "Browsing") -> None:
     suggest("tag a frame `relabel` there to send it back into review; Ctrl-C stops")
 
 
-def _report(refreshed: "Refreshed") -> None:
+def _report(refreshed: Refreshed) -> None:
     for item in refreshed.relabelled:
         if item.refusal:
             warn(f"{item.frame} was not sent back: {item.refusal}")

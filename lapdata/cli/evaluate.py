@@ -101,7 +101,7 @@ def evaluate(
     exit_on_problems(result.problems)
 
 
-def _show(result: "Evaluation") -> None:
+def _show(result: Evaluation) -> None:
     from lapdata.metrics.summary import FEWEST_PATIENTS
 
     patients = len(result.by_patient)
@@ -146,7 +146,7 @@ def _show(result: "Evaluation") -> None:
         say("These are tuning scores, which flatter a model. Report those of --split test.")
 
 
-def _show_over_time(over_time: "OverTime") -> None:
+def _show_over_time(over_time: OverTime) -> None:
     say("")
     show_table(
         ["class", "t-IoU (truth)", "jitter px (truth)", "response s", "followed"],

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def telling_holds(workspace: "Workspace") -> Iterator["Workspace"]:
+def telling_holds(workspace: Workspace) -> Iterator[Workspace]:
     from lapdata.store.gate import HELD_FLAG
 
     before = workspace.count_frames(flag=HELD_FLAG)

@@ -208,7 +208,7 @@ def unlink(
     return suggest(f"the same command with --confirm {result.code}")
 
 
-def _finish(result: "IngestResult | ImportResult", json: bool, summary: str) -> None:
+def _finish(result: IngestResult | ImportResult, json: bool, summary: str) -> None:
     for line in (*result.notes[:_NOTES_SHOWN], *result.leaks):
         warn(str(line))
     if len(result.notes) > _NOTES_SHOWN:
@@ -224,7 +224,7 @@ def _finish(result: "IngestResult | ImportResult", json: bool, summary: str) -> 
     exit_on_problems(result.problems)
 
 
-def _show_patients(patients: Sequence["PatientInfo"]) -> None:
+def _show_patients(patients: Sequence[PatientInfo]) -> None:
     columns: dict[str, list[object]] = {
         "patient": [p.name for p in patients],
         "centre": [p.centre for p in patients],

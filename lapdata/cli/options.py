@@ -47,7 +47,7 @@ MapOption = Annotated[
 ]
 
 
-def open_workspace(folder: Path | None) -> "Workspace":
+def open_workspace(folder: Path | None) -> Workspace:
     from lapdata.workflows.workspace import Workspace
 
     return Workspace.open(folder)

@@ -106,7 +106,7 @@ def log(
     return suggest("lapdata status")
 
 
-def _show_team(found: "Status") -> None:
+def _show_team(found: Status) -> None:
     def shown(value: float | None, style: str) -> str:
         return "" if value is None else format(value, style)
 

@@ -105,7 +105,7 @@ def _show_values(classes: dict[int, str]) -> None:
     say("Values: " + ", ".join(f"{value} {name}" for value, name in classes.items()))
 
 
-def _show_video(result: "VideoResult", as_json: bool) -> None:
+def _show_video(result: VideoResult, as_json: bool) -> None:
     from lapdata.formats.overlay import NOTICE
 
     warn(NOTICE)
@@ -136,7 +136,7 @@ def _live(
     stop, printed = threading.Event(), -math.inf
     usual = signal.getsignal(signal.SIGINT)
 
-    def watch(status: "LiveStatus") -> None:
+    def watch(status: LiveStatus) -> None:
         nonlocal printed
         if math.isinf(printed):
             # From here on Ctrl-C is the way to end, and must not spoil a recording.

@@ -58,7 +58,7 @@ def held(json: JsonOption = False, workspace: WorkspaceOption = None) -> None:
     show_json(result) if json else _show_held(result)
 
 
-def _show_held(result: "HeldResult") -> None:
+def _show_held(result: HeldResult) -> None:
     if result.stretches:
         shown = result.stretches[:_STRETCHES_SHOWN]
         rows = ((s.source, s.span, len(s.frames), s.frames[0], s.frames[-1]) for s in shown)

@@ -55,13 +55,13 @@ def agreement(
     return suggest("lapdata status")
 
 
-def _show_raters(title: str, raters: "RaterAgreement") -> None:
+def _show_raters(title: str, raters: RaterAgreement) -> None:
     one, both = raters.unusable_by_one, raters.unusable_by_both
     unusable = f"Left out as unusable: {count(one, 'frame')} by one side, {both:,} by both."
     _show(title, raters.agreement, *([unusable] if one or both else []))
 
 
-def _show(title: str, found: "Agreement", *notes: str) -> None:
+def _show(title: str, found: Agreement, *notes: str) -> None:
     rows = [(item.name, item.both, item.one, *_cells(item.scores)) for item in found.classes]
     say(f"{title}: {count(found.frames, 'frame')} of {count(found.patients, 'patient')}")
     show_table(
@@ -75,11 +75,11 @@ def _show(title: str, found: "Agreement", *notes: str) -> None:
         say(note)
 
 
-def _cells(scores: "AgreementScores") -> list[str]:
+def _cells(scores: AgreementScores) -> list[str]:
     return [*map(_cell, (scores.dice, scores.surface_dice, scores.kappa, scores.presence_kappa))]
 
 
-def _cell(score: "Estimate") -> str:
+def _cell(score: Estimate) -> str:
     """Four intervals do not fit beside their scores in 80 columns."""
     interval = "\n[{:.2f},{:.2f}]".format(*score.interval) if score.interval else ""
     return number(score.value) + interval

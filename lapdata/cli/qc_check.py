@@ -50,7 +50,7 @@ def check(
     exit_on_problems(result.problems)
 
 
-def _show(result: "CheckResult", top: int) -> None:
+def _show(result: CheckResult, top: int) -> None:
     if not result.frames:
         say("There is no annotation to check yet.")
         suggest("lapdata status")

@@ -62,7 +62,7 @@ def assign(
     exit_on_problems(result.problems)
 
 
-def _show_handouts(result: "AssignResult") -> None:
+def _show_handouts(result: AssignResult) -> None:
     for handout in result.handouts:
         say(f"{handout.person} ({handout.tier}) got {count(len(handout.frames), 'frame')}.")
     if not result.handouts:
@@ -78,7 +78,7 @@ def _show_handouts(result: "AssignResult") -> None:
         suggest("lapdata status")
 
 
-def show_awaited(awaited: "list[Awaited]") -> None:
+def show_awaited(awaited: list[Awaited]) -> None:
     for one in awaited:
         frames = count(one.frames, "frame")
         if one.people:
@@ -191,7 +191,7 @@ def resolve(
     suggest(f"lapdata log {frame[:8]}" if take else "lapdata status")
 
 
-def _show(result: "ReviewResult", json: bool) -> None:
+def _show(result: ReviewResult, json: bool) -> None:
     if json:
         show_json(result)
     elif result.states:

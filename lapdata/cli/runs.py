@@ -38,7 +38,7 @@ def list_runs(workspace: WorkspaceOption = None, as_json: JsonOption = False) ->
         suggest(f"lapdata {'evaluate --run' if last.finished else 'train --name'} {last.name}")
 
 
-def _row(run: "RunSummary") -> list[object]:
+def _row(run: RunSummary) -> list[object]:
     fitted = [run.name, run.recipe, run.frames, run.patients]
     if not run.finished or run.outcome is None:
         return [*fitted, "", "", "", "run.json cannot be read" if run.finished else "unfinished"]

@@ -55,7 +55,7 @@ def verify(
         raise typer.Exit(1)
 
 
-def _show(result: "VerifyResult") -> None:
+def _show(result: VerifyResult) -> None:
     for check in Check:
         _list(f"Faults in {check}:", [fault for fault in result.faults if fault.check is check])
     _list("Repaired:", result.repaired)

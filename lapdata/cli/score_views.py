@@ -35,18 +35,18 @@ def number(value: float, digits: int = 3) -> str:
     return "–" if math.isnan(value) else f"{value:.{digits}f}"
 
 
-def with_interval(score: "Estimate") -> str:
+def with_interval(score: Estimate) -> str:
     if score.interval is None:
         return number(score.value)
     return "{} [{:.2f}, {:.2f}]".format(number(score.value), *score.interval)
 
 
-def _with_deviation(score: "Spread", digits: int) -> str:
+def _with_deviation(score: Spread, digits: int) -> str:
     deviation = "" if math.isnan(score.deviation) else f" ± {score.deviation:.{digits}f}"
     return number(score.mean, digits) + deviation
 
 
-def show_summary(summary: "Summary", conventions: "Conventions") -> None:
+def show_summary(summary: Summary, conventions: Conventions) -> None:
     others = ("iou", "precision", "recall")
     rows = [(item.name, item.frames, item.pooled) for item in summary.classes]
     intervals = summary.mean.pooled["dice"].interval is not None

@@ -64,7 +64,7 @@ def select(
         _show_selection(result)
 
 
-def _show_selection(result: "SelectResult") -> None:
+def _show_selection(result: SelectResult) -> None:
     if not result.frames:
         return suggest("lapdata ingest VIDEOS, or lapdata status")
     rows = (
@@ -122,7 +122,8 @@ def simulate(
         f"{count(result.pool_frames, 'frame')}; {count(len(result.seeds), 'seed')}."
     )
     rows = (
-        (curve.strategy, *map(_with_spread, curve.mean, curve.deviation)) for curve in result.curves
+        (curve.strategy, *map(_with_spread, curve.mean, curve.deviation, strict=True))
+        for curve in result.curves
     )
     show_table(("labelled frames", *map(str, result.labels)), rows)
     say(f"Wrote {result.plot} and {result.table}")

@@ -154,7 +154,7 @@ def reset_password(
     suggest(f"hand these lines to {login.name}")
 
 
-def _open(folder: Path | None, url: str | None, token_file: Path | None, own: bool) -> "Workspace":
+def _open(folder: Path | None, url: str | None, token_file: Path | None, own: bool) -> Workspace:
     if (own and url) or (token_file and not url):
         raise UsageError("give --url, with --token-file if you wish, or else --own-server")
     opened = open_workspace(folder)
@@ -181,7 +181,7 @@ def _token(token_file: Path | None) -> str | None:
 class _Reporter:
     """Prints what `serve` reports, and says a lasting fault only once."""
 
-    def __init__(self, workspace: "Workspace", starting: ExitStack) -> None:
+    def __init__(self, workspace: Workspace, starting: ExitStack) -> None:
         self.stop = Event()
         self._workspace = workspace
         self._starting = starting
@@ -189,7 +189,7 @@ class _Reporter:
         self._said: set[str] = set()
         self._hiccup: str | None = None
 
-    def __call__(self, news: "News") -> None:
+    def __call__(self, news: News) -> None:
         from lapdata.workflows.serving.serve import Hiccup, Ready
 
         self._starting.close()
@@ -210,7 +210,7 @@ class _Reporter:
                 self._said.add(problem)
             self._hiccup = None
 
-    def _open_for_work(self, ready: "Ready") -> None:
+    def _open_for_work(self, ready: Ready) -> None:
         self._ready = True
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._wind_down)
@@ -233,7 +233,7 @@ class _Reporter:
         Thread(target=self.stop.set).start()  # This thread may hold the event's lock just now.
 
 
-def _describe(result: "SyncResult") -> list[str]:
+def _describe(result: SyncResult) -> list[str]:
     counts = (
         (result.accepted, f"took {count(result.accepted, 'answer')}"),
         (result.skipped, f"saw {count(result.skipped, 'skip')}"),
@@ -248,7 +248,7 @@ def _describe(result: "SyncResult") -> list[str]:
     ]
 
 
-def _show_login(login: "PersonLogin", *, with_password: bool) -> None:
+def _show_login(login: PersonLogin, *, with_password: bool) -> None:
     say(f"{login.name}\n  link      {login.link}\n  login     {login.login}")
     if with_password:
         say(f"  password  {login.password}")

@@ -73,7 +73,7 @@ def split(
     return suggest("lapdata split --fix")
 
 
-def _show(result: "SplitSummary") -> None:
+def _show(result: SplitSummary) -> None:
     sides = list(result.sides.values())
     rows = [
         ("patients", [len(side.patients) for side in sides]),
@@ -107,7 +107,7 @@ def _show(result: "SplitSummary") -> None:
         warn(note)
 
 
-def _show_spoiled(spoiled: "Spoiled") -> None:
+def _show_spoiled(spoiled: Spoiled) -> None:
     say(f"{count(spoiled.moved, 'patient')} on another side than before.")
     for cause, names in (
         ("Runs that used patients who are now held out", spoiled.runs),

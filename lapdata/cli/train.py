@@ -139,7 +139,7 @@ def live_display(resuming: str) -> Iterator[tuple[Watch, Report]]:
             raise
 
 
-def _show(result: "TrainResult") -> None:
+def _show(result: TrainResult) -> None:
     outcome, scores = result.outcome, result.outcome.tuning_scores
     say(
         f"{'Resumed and finished' if result.resumed else 'Trained'} {result.run} "

@@ -57,7 +57,7 @@ def withdraw(
     exit_on_problems(result.problems)
 
 
-def _show(patient: "Holdings", *, erased: bool) -> None:
+def _show(patient: Holdings, *, erased: bool) -> None:
     whose = ", ".join(filter(None, (patient.pseudonym, patient.centre)))
     amounts = (
         f"{count(patient.frames, 'frame')}, {count(patient.annotations, 'annotation')} and "

@@ -2,11 +2,8 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
-
-Item = TypeVar("Item", str, Path | str)
 
 
-def one_or_many(given: Item | Sequence[Item]) -> Sequence[Item]:
+def one_or_many[Item: (str, Path | str)](given: Item | Sequence[Item]) -> Sequence[Item]:
     """A string is a sequence of strings too, and must not be taken letter by letter."""
     return [given] if isinstance(given, Path | str) else given

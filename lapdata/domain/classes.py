@@ -62,7 +62,7 @@ class ClassSet:
                     )
 
     @classmethod
-    def from_names(cls, names: Sequence[str]) -> "ClassSet":
+    def from_names(cls, names: Sequence[str]) -> ClassSet:
         """Number the names in order. The first one is the background."""
         return cls(LabelClass(i, name, default_colour(i)) for i, name in enumerate(names))
 

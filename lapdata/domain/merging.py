@@ -33,7 +33,7 @@ class Merge:
         )
 
     @classmethod
-    def parse(cls, groups: Sequence[str], classes: ClassSet) -> "Merge":
+    def parse(cls, groups: Sequence[str], classes: ClassSet) -> Merge:
         """Each group is names or ids between commas. No groups leave every class as it is."""
         parsed: list[set[int]] = []
         for text in one_or_many(groups):

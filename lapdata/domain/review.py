@@ -156,7 +156,7 @@ class Review:
             return f"{person.name} reviewed it in another tier, so somebody else must audit it"
         return None
 
-    def handed_to(self, person: Person) -> "Review":
+    def handed_to(self, person: Person) -> Review:
         if obstacle := self.obstacle(person):
             raise ReviewError(obstacle)
         state = State.ANNOTATING if self.state is State.UNLABELLED else self.state
@@ -174,15 +174,15 @@ class Review:
             and protocol.tiers_staffed([p for p in others if p != person]) == staffed
         ]
 
-    def read_again(self, reading: int, person: Person) -> "Review":
+    def read_again(self, reading: int, person: Person) -> Review:
         """The second reader is an author too, but rework goes to the first."""
         authors = self.authors if person.id in self.authors else (person.id, *self.authors)
         return replace(self, authors=authors, awaits_second=False, second=reading)
 
-    def handed_back(self) -> "Review":
+    def handed_back(self) -> Review:
         return replace(self, state=State.UNLABELLED) if self.state is State.ANNOTATING else self
 
-    def submitted(self, revision: int, author: Person | None, protocol: Protocol) -> "Review":
+    def submitted(self, revision: int, author: Person | None, protocol: Protocol) -> Review:
         """New work, in any state, starts review from its first tier."""
         authors = self.authors
         if author:
@@ -191,12 +191,12 @@ class Review:
         state = protocol.state_after(Tier.ANNOTATOR)
         return replace(restarted, state=state, revision=revision, authors=authors)
 
-    def imported_as_approved(self, revision: int) -> "Review":
+    def imported_as_approved(self, revision: int) -> Review:
         if self.worked_on:
             raise ReviewError("the team has worked on it, and --approved would bypass their review")
         return replace(self, state=State.APPROVED, revision=revision, basis="imported")
 
-    def approved(self, person: Person, revision: int, protocol: Protocol) -> "Review":
+    def approved(self, person: Person, revision: int, protocol: Protocol) -> Review:
         """`revision` is the one that was seen, or the reviewer's own correction of it."""
         tier, judged = self._judged(person)
         state = protocol.state_after(tier)
@@ -206,7 +206,7 @@ class Review:
             basis = "settled by auditor" if self.settling else tiers
         return replace(judged, state=state, revision=revision, basis=basis)
 
-    def rejected(self, person: Person, revision: int, protocol: Protocol) -> "Review":
+    def rejected(self, person: Person, revision: int, protocol: Protocol) -> Review:
         _, judged = self._judged(person)
         rejections = 0 if self.settling else self.rejections + 1
         judged = replace(judged, revision=revision, rejections=rejections)
@@ -214,12 +214,12 @@ class Review:
             return replace(judged, state=State.IN_AUDIT, settling=True)
         return judged.reopened()
 
-    def reopened(self) -> "Review":
+    def reopened(self) -> Review:
         """Back in the open queue for a new round, with no verdict left standing."""
         rejections = 0 if self.state is State.APPROVED or self.settling else self.rejections
         return Review(State.UNLABELLED, self.round + 1, self.revision, self.authors, (), rejections)
 
-    def _judged(self, person: Person) -> tuple[Tier, "Review"]:
+    def _judged(self, person: Person) -> tuple[Tier, Review]:
         if self.tier is Tier.ANNOTATOR:
             raise ReviewError(f"it is {self.state}, so there is nothing to review yet")
         if obstacle := self.obstacle(person):

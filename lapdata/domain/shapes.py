@@ -34,7 +34,7 @@ class Shape:
         return record
 
     @classmethod
-    def from_json(cls, record: dict[str, Any]) -> "Shape":
+    def from_json(cls, record: dict[str, Any]) -> Shape:
         return cls(
             record["class"],
             record["kind"],
@@ -60,7 +60,7 @@ class Annotation:
         }
 
     @classmethod
-    def from_json(cls, record: dict[str, Any]) -> "Annotation":
+    def from_json(cls, record: dict[str, Any]) -> Annotation:
         shapes = tuple(Shape.from_json(shape) for shape in record["shapes"])
         return cls(shapes, frozenset(record["tags"]), record["unusable"])
 

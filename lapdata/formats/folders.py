@@ -37,7 +37,7 @@ def with_stem(folder: Path, stem: str, suffixes: Container[str]) -> list[Path]:
     """What the folder holds under this stem: in its exact letter case, or failing that in any."""
     try:
         names = _by_stem(folder.absolute(), folder.stat().st_mtime_ns).get(stem.casefold(), [])
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return []
     paths = [path for name in names if (path := folder / name).suffix.lower() in suffixes]
     return [path for path in paths if path.stem == stem] or paths

@@ -82,7 +82,9 @@ def picture_size(source: Path | bytes) -> tuple[int, int]:
 def read_picture(source: Path | bytes) -> Picture:
     """The picture as a viewer shows it: upright by its EXIF orientation, in 8-bit RGB."""
     with open_image(source) as image:
-        return _rgb(image, _turn(image))
+        if _is_plain_jpeg(image, turn := _turn(image)):
+            return _decoded(_content(source), image)
+        return _rgb(image, turn)
 
 
 def read_reduced(source: Path | bytes, least_side: int) -> Picture:
@@ -109,15 +111,27 @@ def encode_png(picture: Picture) -> bytes:
 
 
 def _clean(source: Path | bytes, image: Image.Image, turn: Image.Transpose | None) -> CleanImage:
-    if turn is None and image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
-        jpeg = source if isinstance(source, bytes) else source.read_bytes()
-        try:  # The same pixels in under half of Pillow's time.
-            picture = simplejpeg.decode_jpeg(jpeg, "RGB")
-        except ValueError:  # Pillow bears slight damage, and names the rest.
-            picture = _rgb(image, turn)
+    if _is_plain_jpeg(image, turn):
+        picture = _decoded(jpeg := _content(source), image)
         return CleanImage(_bare_jpeg(jpeg), ".jpg", picture)
     picture = _rgb(image, turn)
     return CleanImage(encode_png(picture), ".png", picture)
+
+
+def _is_plain_jpeg(image: Image.Image, turn: Image.Transpose | None) -> bool:
+    return turn is None and image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L")
+
+
+def _content(source: Path | bytes) -> bytes:
+    return source if isinstance(source, bytes) else source.read_bytes()
+
+
+def _decoded(jpeg: bytes, image: Image.Image) -> Picture:
+    try:  # The same pixels in under half of Pillow's time.
+        picture: Picture = simplejpeg.decode_jpeg(jpeg, "RGB")
+    except ValueError:  # Pillow bears slight damage, and names the rest.
+        return _rgb(image, None)
+    return picture
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
@@ -126,7 +140,7 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
         return None
     try:
         return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except (IndexError, SyntaxError, struct.error):
+    except IndexError, SyntaxError, struct.error:
         return None  # Viewers show a picture with damaged EXIF as stored.
 
 

@@ -23,7 +23,7 @@ def encode_report(facts: object, overlays: Mapping[str, Sequence[bytes]]) -> byt
 
 
 @cache
-def _template() -> "Template":
+def _template() -> Template:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     environment = Environment(

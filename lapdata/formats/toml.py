@@ -2,7 +2,6 @@
 
 import tomllib
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -10,10 +9,8 @@ from lapdata.domain.errors import InputError, naming
 from lapdata.domain.limits import MAX_LIST_BYTES
 from lapdata.formats.text import read_text
 
-Schema = TypeVar("Schema", bound=BaseModel)
 
-
-def read_toml(path: Path, schema: type[Schema]) -> Schema:
+def read_toml[Schema: BaseModel](path: Path, schema: type[Schema]) -> Schema:
     with naming(path):
         try:
             return schema.model_validate(tomllib.loads(read_text(path, limit=MAX_LIST_BYTES)))

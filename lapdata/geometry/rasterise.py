@@ -89,7 +89,7 @@ def class_boxes(mask: Mask) -> dict[int, Box]:
         np.minimum.at(low[axis], values, first)
         np.maximum.at(high[axis], values, end)
     return {
-        value: Box(*map(slice, low[:, value].tolist(), high[:, value].tolist()))
+        value: Box(*map(slice, low[:, value].tolist(), high[:, value].tolist(), strict=True))
         for value in np.flatnonzero(high[0]).tolist()
         if value != BACKGROUND
     }

@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lapdata.domain.errors import LapdataError
 from lapdata.integrations.ray_worker import Worker
-from lapdata.system.executor import Executor, Item, Result
+from lapdata.system.executor import Executor
 
 _DEALT_PER_WORKER = 2
 """One to work on and one to go on with, while the driver writes rows."""
@@ -70,7 +70,7 @@ class Pool(Executor):
     def cores(self) -> int:
         return sum(place.cores for place in self._places)
 
-    def __enter__(self) -> "Pool":
+    def __enter__(self) -> Pool:
         for place in self._places:
             self._start(place, _LIVES)
         return self
@@ -84,7 +84,7 @@ class Pool(Executor):
             for worker in self._workers:
                 ray.kill(worker.actor)
 
-    def run(
+    def run[Item, Result](
         self, work: Callable[[Iterable[Item]], Iterable[Result]], items: Iterable[Item], batch: int
     ) -> Iterator[Result]:
         remaining, ahead = iter(items), deque[_Batch]()

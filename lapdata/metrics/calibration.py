@@ -59,12 +59,14 @@ class ErrorCorrelation:
     def add(self, unsure: NDArray[np.float32], wrong: NDArray[np.bool_]) -> None:
         """Add pixels, as two flat arrays."""
         values = unsure.astype(np.float64)
-        self._sums += (
-            values.size,
-            values.sum(),
-            (values**2).sum(),
-            wrong.sum(),
-            values[wrong].sum(),
+        self._sums += np.array(
+            [
+                values.size,
+                values.sum(),
+                (values**2).sum(),
+                wrong.sum(),
+                values[wrong].sum(),
+            ]
         )
 
     def result(self) -> float:

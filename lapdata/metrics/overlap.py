@@ -72,7 +72,7 @@ class Counts:
     true_negative: Tally
 
     @classmethod
-    def from_confusion(cls, matrix: Tally) -> "Counts":
+    def from_confusion(cls, matrix: Tally) -> Counts:
         hits = np.diagonal(matrix)
         extra, missed = matrix.sum(axis=0) - hits, matrix.sum(axis=1) - hits
         return cls(hits, extra, missed, matrix.sum() - hits - extra - missed)

@@ -2,14 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
-
-Frame = TypeVar("Frame")
 
 _WARM_UP_FRAMES = 2
 
 
-def frames_per_second(
+def frames_per_second[Frame](
     predict: Callable[[Sequence[Frame]], Iterable[object]],
     frames: Sequence[Frame],
     clock: Callable[[], float] = time.perf_counter,

@@ -177,7 +177,7 @@ class _Resampled:
     values: Scores
     defining: NDArray[np.bool_]
 
-    def less(self, other: "_Resampled") -> "_Resampled":
+    def less(self, other: _Resampled) -> _Resampled:
         return _Resampled(self.values - other.values, self.defining & other.defining)
 
     def result(self) -> Estimate:

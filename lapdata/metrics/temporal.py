@@ -28,7 +28,7 @@ def clips(times: Sequence[float]) -> list[slice]:
     gaps = np.diff(times)
     longest = _GAP_IN_SPACINGS * np.median(gaps) if gaps.size else 0
     cuts = (np.flatnonzero(gaps > longest) + 1).tolist()
-    return list(map(slice, [0, *cuts], [*cuts, len(times)]))
+    return list(map(slice, [0, *cuts], [*cuts, len(times)], strict=True))
 
 
 @dataclass(frozen=True, slots=True)

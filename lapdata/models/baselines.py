@@ -124,7 +124,9 @@ class AttentionUNet(UNet):
     def __init__(self, options: UNetOptions, class_count: int) -> None:
         super().__init__(options, class_count)
         deepest, *skips = reversed(self.backbone.channels)
-        self.gates = nn.ModuleList(map(AttentionGate, skips, [deepest, *options.channels]))
+        self.gates = nn.ModuleList(
+            map(AttentionGate, skips, [deepest, *options.channels], strict=False)
+        )
 
     def _skip(self, level: int, skipped: Tensor, coarser: Tensor) -> Tensor:
         gated: Tensor = self.gates[level](skipped, coarser)

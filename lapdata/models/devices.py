@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TypeVar
 
 import torch
 from torch import nn
 
 from lapdata.domain.errors import UsageError
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -25,7 +22,7 @@ def choose_device(name: str | None) -> torch.device:
     return torch.device(name or present[0])
 
 
-def on_device(network: Network, device: torch.device) -> Network:
+def on_device[Network: nn.Module](network: Network, device: torch.device) -> Network:
     # On MPS, backward passes with channels last fail in some releases of torch.
     layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
     # The layout is for 2D convolutions. Torch refuses it for a 3D one's weights.

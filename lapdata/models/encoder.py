@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -74,7 +74,7 @@ class Encoder(nn.Module):
         self.vit = vit
 
     @classmethod
-    def load(cls, weights: Path | None, device: str | None = None) -> "Encoder":
+    def load(cls, weights: Path | None, device: str | None = None) -> Encoder:
         """From the hub or the folder `weights`. An InputError says if they cannot be had."""
         encoder = cls()
         encoder.load_pretrained(weights)
@@ -100,10 +100,10 @@ class Encoder(nn.Module):
         room = _CPU_PATCHES if device.type == "cpu" else _GPU_PATCHES
         batch_size = max(1, room * PATCH**2 // (size[0] * size[1]))
         small = (shrunk(picture, size) for picture in pictures)
-        while batch := list(islice(small, batch_size)):
+        for batch in batched(small, batch_size):
             with torch.inference_mode():
                 patches, embeddings = self(network_input(np.stack(batch), device))
-            yield from map(Features, patches.cpu().numpy(), embeddings.cpu().numpy())
+            yield from map(Features, patches.cpu().numpy(), embeddings.cpu().numpy(), strict=True)
 
 
 def _in_timm_names(published: dict[str, Tensor], depth: int) -> dict[str, Tensor]:

@@ -38,7 +38,7 @@ class _AtAnySize(nn.Module):
 
     def forward(self, picture: Tensor) -> Tensor:
         planes = picture.permute(2, 0, 1).float()
-        down, across = map(_area_weights, planes.shape[1:], self._size[::-1])
+        down, across = map(_area_weights, planes.shape[1:], self._size[::-1], strict=True)
         coarse = self.small((down @ planes @ across.T).round().permute(1, 2, 0))
         classes = len(coarse)
         merging = torch.arange(classes)[:, None] == torch.tensor(self._targets[:classes])

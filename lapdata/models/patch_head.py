@@ -53,7 +53,7 @@ class LabelledPatches:
         mask: Mask,
         looked_for: frozenset[int],
         class_count: int,
-    ) -> "LabelledPatches":
+    ) -> LabelledPatches:
         columns, rows = GRID
         cells = cell_mask(mask).reshape(rows, _CELLS, columns, _CELLS, 1)
         shares = (cells == np.arange(class_count)).mean((1, 3), dtype=np.float32)

@@ -3,10 +3,9 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from threading import Lock
-from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -28,7 +27,6 @@ from lapdata.system.parallel import in_threads
 Probabilities = NDArray[np.float32]
 """(classes, height, width). Channel k is class k; a class merged into another has 0."""
 
-Key = TypeVar("Key")
 
 _CPU_BATCH, _GPU_BATCH = 2, 16
 _CPU_CLIPS, _GPU_CLIPS = 1, 2
@@ -108,7 +106,7 @@ class Predictor:
     @classmethod
     def load(
         cls, folder: Path, device: str | None = None, frames: int = 0, *, onnx: bool = True
-    ) -> "Predictor":
+    ) -> Predictor:
         """From a finished run's folder, which needs neither its workspace nor a download.
 
         `frames` is how many pictures will come, if that is known. On a CPU, a job that is large
@@ -143,13 +141,13 @@ class Predictor:
     def predict(self, picture: Picture) -> Prediction:
         return next(self.predict_each([(None, picture)]))[1]
 
-    def predict_each(
+    def predict_each[Key](
         self, pictures: Iterable[tuple[Key, Picture]]
     ) -> Iterator[tuple[Key, Prediction]]:
         """Stills of any sizes, in order and in batches. Each key comes back with its prediction."""
         return self._centres((key, [shrunk(p, self.size)], _size_of(p)) for key, p in pictures)
 
-    def predict_files(
+    def predict_files[Key](
         self, clips: Iterable[tuple[Key, Sequence[Path]]], problems: list[Problem] | None = None
     ) -> Iterator[tuple[Key, Prediction]]:
         """The centre of each clip of `clip_frames` files, or of one. A centre that cannot be read
@@ -169,7 +167,7 @@ class Predictor:
 
         return self._centres(filter(None, in_threads(read, clips)))
 
-    def predict_sequence(
+    def predict_sequence[Key](
         self, frames: Iterable[tuple[Key, float, Picture]], sliding: bool = False
     ) -> Iterator[tuple[Key, Prediction]]:
         """Every frame of a video, given with its seconds, in order and in constant memory.
@@ -190,14 +188,14 @@ class Predictor:
                 yield time_s, shrunk(picture, self.size)
 
         planned = passes(small(), self.spacing_s, self.clip_frames, sliding)
-        while batch := list(islice(planned, self._batch_size)):
+        for batch in batched(planned, self._batch_size):
             numbers = (number for one in batch for number in one.outputs)
             done.update(zip(numbers, self._outputs(batch), strict=True))
             while waiting and waiting[0][0] in done:
                 number, key, size = waiting.popleft()
                 yield key, Prediction(done.pop(number), size)
 
-    def live(self) -> "Live":
+    def live(self) -> Live:
         return Live(self)
 
     @property
@@ -206,14 +204,16 @@ class Predictor:
             return _CPU_CLIPS if self.device.type == "cpu" else _GPU_CLIPS
         return max(_CPU_BATCH, lanes()) if self.device.type == "cpu" else _GPU_BATCH
 
-    def _centres(
+    def _centres[Key](
         self, clips: Iterator[tuple[Key, list[Picture], Size]]
     ) -> Iterator[tuple[Key, Prediction]]:
         frames = self.clip_frames
-        while batch := list(islice(clips, self._batch_size)):
+        for batch in batched(clips, self._batch_size):
             keys, inputs, sizes = zip(*batch, strict=True)
             whole = [Pass(clip * (frames // len(clip)), {0: frames // 2}) for clip in inputs]
-            yield from zip(keys, map(Prediction, self._outputs(whole), sizes), strict=True)
+            yield from zip(
+                keys, map(Prediction, self._outputs(whole), sizes, strict=True), strict=True
+            )
 
     def _outputs(self, batch: Sequence[Pass]) -> NDArray[np.float32]:
         pictures = np.stack([picture for one in batch for picture in one.pictures])

@@ -59,7 +59,7 @@ def snap_to_edges(maps: Maps, picture: Picture) -> Maps:
         offset = cv2.blur(level - (slope * mean).sum(axis=0), _EDGE_WINDOW)
         return np.asarray((_local_mean(slope) * guide).sum(axis=0) + offset, np.float32)
 
-    return np.stack(list(map(snapped, maps, _local_mean(maps))))
+    return np.stack(list(map(snapped, maps, _local_mean(maps), strict=True)))
 
 
 def follow_flow(maps: Maps, before: Picture, after: Picture) -> tuple[Maps, NDArray[np.float32]]:

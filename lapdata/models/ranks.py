@@ -24,7 +24,7 @@ from lapdata.system.parallel import core_count, keep_to_cores
 _LONGEST_WAIT = timedelta(hours=12)
 """The others wait while the first paints masks or validates. One that ends is missed at once."""
 
-_SHARING: ContextVar["Ranks | None"] = ContextVar("sharing", default=None)
+_SHARING: ContextVar[Ranks | None] = ContextVar("sharing", default=None)
 
 
 class Ranks:
@@ -35,7 +35,7 @@ class Ranks:
         self._for_tensors: Any = None
 
     @classmethod
-    def join(cls) -> "Ranks":
+    def join(cls) -> Ranks:
         """Those that torchrun started, or this one alone."""
         ranks = cls(torchrun.rank(), torchrun.process_count())
         if ranks.count > 1 and not dist.is_initialized():

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import batched, chain
 from pathlib import Path
 
 import cv2
@@ -157,5 +157,5 @@ class Samples:
         share = range(ranks.rank, batch, ranks.count)
         requests = ((step * batch + i, size) for step, size in steps for i in share)
         clips = in_threads(self._clip, requests)
-        while chunk := list(chain.from_iterable(islice(clips, len(share)))):
-            yield chunk
+        for some in batched(clips, len(share)):
+            yield list(chain.from_iterable(some))

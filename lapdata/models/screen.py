@@ -34,7 +34,7 @@ class Screen:
         self._encoder, self._direction = encoder, direction
 
     @classmethod
-    def load(cls, weights: Path | None, device: str | None = None) -> "Screen":
+    def load(cls, weights: Path | None, device: str | None = None) -> Screen:
         reference = json.loads(REFERENCE.read_bytes())
         encoder = Encoder.load(weights, device)
         if not np.allclose(probe(encoder), reference["probe"], atol=_PROBE_TOLERANCE):
@@ -48,7 +48,7 @@ class Screen:
 
     def sights(self, miniatures: Sequence[Picture]) -> list[Sight]:
         scores = embeddings(self._encoder, miniatures) @ self._direction if miniatures else ()
-        return list(map(sight_of, miniatures, scores))
+        return list(map(sight_of, miniatures, scores, strict=True))
 
 
 def sight_of(miniature: Picture, score: float) -> Sight:

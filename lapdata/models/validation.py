@@ -1,7 +1,7 @@
 """Loss and Dice on frames that are not trained on."""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from itertools import batched, chain
 from statistics import fmean
 
 import numpy as np
@@ -52,7 +52,8 @@ def loss_and_dice(
     size, frames = predictor.size, predictor.clip_frames
     clips = in_threads(lambda example: read_small_clip(example, merge, size, frames), examples)
     losses, matrix = [], np.zeros((class_count, class_count), np.int64)
-    while chunk := list(chain.from_iterable(islice(clips, batch))):
+    for some in batched(clips, batch):
+        chunk = list(chain.from_iterable(some))
         pictures, truth = as_batch(chunk, merge, class_count, device, frames)
         with mixed_precision(device):
             loss, log_probabilities = predictor.network.eval().loss(pictures, truth)

@@ -34,7 +34,7 @@ class Witness:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, frame: LabelledPatches, head: PatchHead) -> "Witness":
+    def of(cls, frame: LabelledPatches, head: PatchHead) -> Witness:
         inputs = head.inputs(torch.from_numpy(frame.read())[None])[0]
         logits = head.classes(inputs)
         chances = logits.softmax(-1).flatten(0, 1)

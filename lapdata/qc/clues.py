@@ -163,7 +163,7 @@ def surroundings(sight: Sight, cells: Mask, region: Region) -> list[float]:
     inside = sight.cell_colours[region]
     contrast = [_mean(sight.cell_colours[..., part], rims[0]) for part in range(3)] - inside.mean(0)
     return [
-        *np.sqrt(close / max(close.sum(), 1)),
+        *np.sqrt(close / np.maximum(close.sum(), 1)),
         *(near > 0),
         *np.arcsinh(contrast / 2),
         *np.log1p(inside.std(0)),
@@ -205,5 +205,5 @@ def _mean(values: Floats | Region, region: Region) -> float:
     return float(values[region].mean()) if region.any() else 0.0
 
 
-def _logit(chance: float) -> float:
+def _logit(chance: float | np.floating) -> float:
     return float(np.log((chance + 0.003) / (1.003 - chance)))

@@ -32,7 +32,7 @@ class Thumbnail:
     time_s: float = 0.0
 
     @classmethod
-    def of(cls, picture: Picture, mask: Mask, time_s: float = 0.0) -> "Thumbnail":
+    def of(cls, picture: Picture, mask: Mask, time_s: float = 0.0) -> Thumbnail:
         scale = _LONG_SIDE / max(mask.shape)
         size = max(round(mask.shape[1] * scale), 1), max(round(mask.shape[0] * scale), 1)
         # Averaging is quick only for whole factors.

@@ -79,9 +79,7 @@ class Sign:
     planted: float
 
     @classmethod
-    def of(
-        cls, sight: Sight, fault: Fault, class_id: int, mask: Mask, planted: float = 0
-    ) -> "Sign":
+    def of(cls, sight: Sight, fault: Fault, class_id: int, mask: Mask, planted: float = 0) -> Sign:
         clue = fault.measure(sight, mask, class_id)
         measures = np.append(clue.measures, np.arange(len(sight.chances)) == class_id)
         said = place_of(clue.region), clue.other, clue.way, clue.plain

@@ -24,7 +24,7 @@ class Scales:
     out: Floats
 
     @classmethod
-    def fit(cls, measures: Floats, wrong: NDArray[np.bool_], weights: Floats) -> "Scales":
+    def fit(cls, measures: Floats, wrong: NDArray[np.bool_], weights: Floats) -> Scales:
         """Adam on the cross-entropy. The same examples give the same scales."""
         random = np.random.default_rng(0)
         width = measures.shape[1] + 1

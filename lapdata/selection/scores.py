@@ -35,8 +35,8 @@ class Scores:
     disagreement: Values
 
     @classmethod
-    def of(cls, summaries: Values, next_summaries: Values) -> "Scores":
+    def of(cls, summaries: Values, next_summaries: Values) -> Scores:
         """Each is (frames, 3, classes). A frame with no neighbour is its own next one."""
         area, next_area = summaries[:, _AREA], next_summaries[:, _AREA]
-        disagreement = np.abs(area - next_area) / (area + next_area + np.float32(_SPECK))
+        disagreement = np.divide(abs(area - next_area), area + next_area + _SPECK, dtype=np.float32)
         return cls(area, summaries[:, _ENTROPY], summaries[:, _CLOSENESS], disagreement)

@@ -1,6 +1,7 @@
 """Spreading frames over patients and over time, without looking at any picture."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,13 +23,13 @@ class Lineup:
     free: Flags
     taken: Flags
 
-    def __getitem__(self, part: slice | Places) -> "Lineup":
+    def __getitem__(self, part: slice | Places) -> Lineup:
         return Lineup(self.patients[part], self.free[part], self.taken[part])
 
     def stretches(self) -> list[slice]:
         """Each patient's frames."""
         starts = np.unique(self.patients, return_index=True)[1].tolist()
-        return list(map(slice, starts, [*starts[1:], len(self.patients)]))
+        return [slice(*ends) for ends in pairwise([*starts, len(self.patients)])]
 
 
 def evenly(lineup: Lineup, count: int) -> Places:

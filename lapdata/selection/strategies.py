@@ -24,7 +24,7 @@ class Strategy(StrEnum):
     PATIENT_BY_PATIENT = "patient-after-patient"
 
     @classmethod
-    def named(cls, name: str, allowed: Sequence["Strategy"]) -> "Strategy":
+    def named(cls, name: str, allowed: Sequence[Strategy]) -> Strategy:
         if name not in allowed:
             raise UsageError(f'--strategy "{name}" is not one of: {", ".join(allowed)}')
         return cls(name)

@@ -27,7 +27,7 @@ class Worth:
         self._disagreement = scores.disagreement[:, 1:]
         # The root prefers a frame with several classes to one with much of a single class.
         by_class = np.sqrt((self._area + self._doubt) / 2) * (1 + self._disagreement / 2)
-        self.values: Values = by_class.mean(1) + np.float32(0.01)
+        self.values: Values = np.add(by_class.mean(1), 0.01, dtype=np.float32)
 
     def reasons(self, index: int) -> Iterator[str]:
         doubt, area, flicker = self._doubt[index], self._area[index], self._disagreement[index]

@@ -76,7 +76,7 @@ class FrameCache:
         """`fill` first where there are many: it works in batches."""
         try:
             return load(self._path(source).read_bytes())
-        except (FileNotFoundError, SafetensorError):  # A power cut can leave a file empty.
+        except FileNotFoundError, SafetensorError:  # A power cut can leave a file empty.
             return next(self._computed([source]))
 
     def keep_only(self, sources: Iterable[Source]) -> None:

@@ -3,12 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import wraps
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 from lapdata.store.store import Store
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 
 
 @contextmanager
@@ -23,13 +20,13 @@ def intake_lock(store: Store, *, alone: bool) -> Iterator[None]:
         yield
 
 
-def brings_pictures(
-    command: Callable[Concatenate[Store, _Arguments], _Result],
-) -> Callable[Concatenate[Store, _Arguments], _Result]:
+def brings_pictures[**Arguments, Result](
+    command: Callable[Concatenate[Store, Arguments], Result],
+) -> Callable[Concatenate[Store, Arguments], Result]:
     """Any number of such commands can run side by side."""
 
     @wraps(command)
-    def locked(store: Store, /, *args: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+    def locked(store: Store, /, *args: Arguments.args, **options: Arguments.kwargs) -> Result:
         with intake_lock(store, alone=False):
             return command(store, *args, **options)
 

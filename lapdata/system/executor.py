@@ -2,13 +2,8 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache
-from typing import Generic, TypeVar
 
 from lapdata.system.parallel import core_count
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Model = TypeVar("Model")
 
 
 class Executor:
@@ -18,7 +13,7 @@ class Executor:
     def cores(self) -> int:
         return core_count()
 
-    def run(
+    def run[Item, Result](
         self, work: Callable[[Iterable[Item]], Iterable[Result]], items: Iterable[Item], batch: int
     ) -> Iterator[Result]:
         """What `work` makes of the items, in order and in bounded memory.
@@ -34,7 +29,7 @@ class Executor:
 LOCAL = Executor()
 
 
-class Once(Generic[Model]):
+class Once[Model]:
     """Calling it gives `load(*arguments)`, which each process does only once. It travels as that
     call, never as its result."""
 

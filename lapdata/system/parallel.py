@@ -10,12 +10,8 @@ from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, wait
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
 
 from lapdata.domain.errors import LapdataError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _QUEUED_PER_CORE = 4
 _ITEMS_AHEAD = 4
@@ -34,9 +30,7 @@ def keep_to_cores(count: int) -> None:
 
 def core_count() -> int:
     """The cores that this process may use."""
-    if _own_cores is not None:
-        return _own_cores
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _own_cores or os.process_cpu_count() or 1
 
 
 @cache
@@ -52,15 +46,15 @@ def tune_own_process() -> None:
     atexit.register(gc.freeze)  # So would taking them apart at the end.
 
 
-def in_threads(
+def in_threads[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item]
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """For work that spends its time in codecs or on the disk. Starts at once."""
     with ThreadPoolExecutor(core_count()) as pool:
         yield from _in_order(lambda item: pool.submit(function, item), items)
 
 
-def ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
+def ahead[Item](items: Iterator[Item]) -> Generator[Item]:
     """For a stream that cannot be split: make its next few items on another thread."""
     pool = ThreadPoolExecutor(1)
     try:
@@ -72,7 +66,9 @@ def ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
         pool.shutdown(cancel_futures=True)
 
 
-def in_processes(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def in_processes[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """For work that holds the interpreter. Give it items of some tens of milliseconds or more."""
     remaining = iter(items)
     first = list(islice(remaining, 2))
@@ -112,7 +108,7 @@ def _mask_ctrl_c(masked: bool) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK if masked else signal.SIG_UNBLOCK, {signal.SIGINT})
 
 
-def _in_worker(
+def _in_worker[Item, Result](
     folder: Path, heeded: bool, function: Callable[[Item], Result], item: Item
 ) -> Result:
     """Ctrl-C stops the item in hand. At any other time it would make loky print a traceback."""
@@ -127,7 +123,9 @@ def _in_worker(
         signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _in_order(submit: Callable[[Item], Future[Result]], items: Iterable[Item]) -> Iterator[Result]:
+def _in_order[Item, Result](
+    submit: Callable[[Item], Future[Result]], items: Iterable[Item]
+) -> Iterator[Result]:
     queued: deque[Future[Result]] = deque()
     limit = _QUEUED_PER_CORE * core_count()
     try:

@@ -26,7 +26,7 @@ class DrawnOperation:
     def __init__(self, seed: int) -> None:
         self._random = np.random.default_rng(seed)
         self._phases = self._random.uniform(0, 2 * np.pi, 4)
-        flip = self._random.choice([-1, 1])
+        flip = int(self._random.choice([-1, 1]))
         self._outlines = {PEDICLE: self._vessel(-95 * flip, 26), VEIN: self._vessel(95 * flip, 19)}
 
     def shapes(self, time_s: float) -> tuple[Shape, ...]:

@@ -4,16 +4,14 @@ Only the slice headers tell: containers lose the field order and misstate packet
 The syntax is that of ITU-T H.264, 7.3.2.1.1 and 7.3.3.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from av.packet import Packet
 from av.video.stream import VideoStream
 
-CodedFrame: TypeAlias = "list[Packet[VideoStream]]"
+type CodedFrame = list[Packet[VideoStream]]
 """One packet, or two where each field has its own."""
 
 _START_CODE = re.compile(b"\0\0\1")

@@ -3,8 +3,6 @@
 Frames are numbered in the order in which they are stored, from the first keyframe.
 """
 
-from __future__ import annotations
-
 import math
 from array import array
 from collections.abc import Iterable, Iterator

@@ -26,7 +26,7 @@ class Newest:
 
 def newest_frames(
     frames: Iterator[Timed], stop: threading.Event, kept: int = 0, apart_s: float = 0
-) -> Generator[Newest, None, None]:
+) -> Generator[Newest]:
     """Play `frames` by their times, until they end or `stop` is set.
 
     Up to `kept` dropped frames, at least `apart_s` apart, come with the next one.

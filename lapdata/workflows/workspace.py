@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import lapdata.workflows
 from lapdata.domain.errors import UsageError
@@ -55,10 +55,8 @@ if TYPE_CHECKING:
     import lapdata.workflows.splits.unlinking
     import lapdata.workflows.status
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def _late(find: Callable[[], Function]) -> Function:
+def _late[Function: Callable[..., Any]](find: Callable[[], Function]) -> Function:
     """A method whose module loads on first use, so that a command waits for no other's imports."""
 
     class Method:

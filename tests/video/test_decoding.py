@@ -206,7 +206,9 @@ def check_against_full_decode(path, fps):
         renderer = Renderer(display, container.streams.video[0].codec_context.name)
         for place, frame in enumerate(container.decode(video=0)):
             if place in samples:
-                assert all(map(np.array_equal, samples.pop(place), renderer.planes(frame)))
+                assert all(
+                    map(np.array_equal, samples.pop(place), renderer.planes(frame), strict=True)
+                )
     assert not samples
 
 

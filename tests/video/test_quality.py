@@ -91,4 +91,4 @@ def test_a_motionless_real_scene_is_not_frozen(real_data):
     with av.open(str(real_data / "endovis-robotic/clip2/video.avi")) as container:
         frames = list(container.decode(video=0))[::25]
     pictures = [frame.to_ndarray(format="rgb24") for frame in frames]
-    assert not any(frozen_samples(list(map(change_between, pictures, pictures[1:]))))
+    assert not any(frozen_samples(list(map(change_between, pictures, pictures[1:], strict=False))))

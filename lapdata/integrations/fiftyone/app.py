@@ -26,7 +26,7 @@ _STOP_S = 40
 class App:
     """The calls wait for FiftyOne to load, which it does while the caller works."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]", log: Path) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], log: Path) -> None:
         self._process, self._log = process, log
         self.url = f"http://127.0.0.1:{self._answer()}/datasets/{DATASET}"
 
@@ -116,7 +116,7 @@ def find_mongod() -> str:
     )
 
 
-def _stop(process: "subprocess.Popen[bytes]") -> None:
+def _stop(process: subprocess.Popen[bytes]) -> None:
     process.terminate()
     try:
         process.communicate(timeout=_STOP_S)

@@ -6,7 +6,7 @@ database, which takes the place of the old.
 
 import shutil
 from collections.abc import Callable
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -82,7 +82,7 @@ def _copy(folder: Path, scratch: Path, strike: Strike) -> None:
                 pairs = ((one.raw, strike(bytes(one.raw))) for one in source.find())
                 droppable = name.startswith("samples.")
                 kept = (RawBSONDocument(b) for a, b in pairs if a == b or not droppable)
-                while batch := list(islice(kept, _BATCH)):
+                for batch in batched(kept, _BATCH):
                     target.insert_many(batch)
                 new[_DATABASE].command("createIndexes", name, indexes=list(source.list_indexes()))
         except PyMongoError as error:

@@ -64,14 +64,14 @@ class Connection:
     def __repr__(self) -> str:
         return f"Connection({self.url!r})"
 
-    def __enter__(self) -> "Connection":
+    def __enter__(self) -> Connection:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._http.close()
 
     @cached_property
-    def sdk(self) -> "LabelStudio":
+    def sdk(self) -> LabelStudio:
         from label_studio_sdk import LabelStudio
         from label_studio_sdk.core.api_error import ApiError
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import count
+from itertools import batched, count
 from typing import Any
 
 from lapdata.integrations.label_studio.connection import Connection
@@ -135,9 +135,8 @@ class Project:
 
     def read(self, task_ids: Sequence[int]) -> Iterator[Record]:
         """Whole tasks, with their annotations and predictions."""
-        for start in range(0, len(task_ids), _READING_PAGE):
-            chosen = {"all": False, "included": task_ids[start : start + _READING_PAGE]}
-            yield from self._all([], chosen, fields="all")
+        for some in batched(task_ids, _READING_PAGE):
+            yield from self._all([], {"all": False, "included": some}, fields="all")
 
     def add(self, tasks: Sequence[Record]) -> list[int]:
         """Not idempotent: after a failure the tasks may or may not be there."""
@@ -154,8 +153,7 @@ class Project:
     def remove(self, stamps: Mapping[int, str]) -> bool:
         """Delete tasks unless they have changed since they were read. True if all went."""
         task_ids, removed = list(stamps), 0
-        for start in range(0, len(task_ids), _READING_PAGE):
-            some = task_ids[start : start + _READING_PAGE]
+        for some in batched(task_ids, _READING_PAGE):
             removed += self.erase(some, *(_last_changed(stamps[task_id]) for task_id in some))
         return removed == len(stamps)
 

@@ -68,7 +68,7 @@ def _scan_backward(
         gradients = implementation(u).backward(grad, starts, *inputs)
     else:
         gradients = grad * d, *map(torch.zeros_like, (delta, a, b, c)), (grad * u).sum((0, 1))
-    d_u, d_delta, d_a, d_b, d_c, d_d = map(_like, inputs, gradients)
+    d_u, d_delta, d_a, d_b, d_c, d_d = map(_like, inputs, gradients, strict=True)
     return d_u, d_delta, d_a, d_b, d_c, d_d
 
 

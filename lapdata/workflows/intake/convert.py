@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import batched
 from pathlib import Path
 from uuid import uuid4
 
@@ -71,7 +72,7 @@ class _Job:
     def readings(self, source: Path) -> list[Reading | Problem]:
         return list_readings(source, self.format, self.labels, self.root, self.encoding)
 
-    def draw(self, sources: list[Path]) -> list[_Drawn | Problem]:
+    def draw(self, sources: tuple[Path, ...]) -> list[_Drawn | Problem]:
         return [self.stage(reading) for source in sources for reading in self.readings(source)]
 
     def stage(self, reading: Reading | Problem) -> _Drawn | Problem:
@@ -165,7 +166,7 @@ def _draw_all(job: _Job, sources: list[Path], progress: Progress) -> Iterator[_D
             yield item
             progress("Converting", done, len(readings))
         return
-    chunks = [sources[start : start + _CHUNK] for start in range(0, len(sources), _CHUNK)]
+    chunks = list(batched(sources, _CHUNK))
     run = in_processes if len(sources) >= _WORTH_PROCESSES else map
     for done, items in enumerate(run(job.draw, chunks), 1):
         yield from items

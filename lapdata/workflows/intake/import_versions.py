@@ -25,14 +25,14 @@ class Version:
     annotation: Annotation
     looked_for: frozenset[int] | None
 
-    def leaves_out(self, other: "Version") -> bool:
+    def leaves_out(self, other: Version) -> bool:
         """Whether the other speaks of a class that this one does not."""
         drawn = {shape.class_id for shape in other.annotation.shapes} - {BACKGROUND, IGNORE}
         return self.looked_for is not None and not self.looked_for >= drawn.union(
             other.looked_for or ()
         )
 
-    def over(self, base: "Version", size: Size) -> "Version":
+    def over(self, base: Version, size: Size) -> Version:
         """This one's word on the classes that it looked for, and the base's on the rest."""
         if self.looked_for is None or not self.leaves_out(base):
             return self
@@ -48,7 +48,7 @@ class Version:
         )
         return Version(joined, self.looked_for.union(base.looked_for or ()))
 
-    def after(self, base: "Version", size: Size, classes: ClassSet, *, revert: bool) -> "Version":
+    def after(self, base: Version, size: Size, classes: ClassSet, *, revert: bool) -> Version:
         """As `over`, unless a class would vanish under the base, as with a corrected `--map`."""
         if (joined := self.over(base, size)) is self:
             return self
@@ -61,7 +61,7 @@ class Version:
             )
         return self if hidden else joined
 
-    def repeats(self, base: "Version", size: Size) -> bool:
+    def repeats(self, base: Version, size: Size) -> bool:
         """Whether this says nothing that the base does not."""
         if not (self.looked_for or frozenset()) <= (base.looked_for or frozenset()):
             return False

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import batched, chain
 from pathlib import Path
 
 from sqlalchemy import select
@@ -139,7 +139,7 @@ def import_annotations(
         store, Origin(Channel.IMPORT, person, labels.foreground_ids), approved, revert
     )
     items = _join_repeats(read_all()) if FORMATS[format].repeats else read_all()
-    while batch := list(islice(items, _BATCH)):
+    for batch in batched(items, _BATCH):
         importer.take(batch)
     importer.take_the_dark()
     intake, counts = importer.intake, importer.counts
@@ -257,8 +257,8 @@ class _Importer:
 
     def take_the_dark(self) -> None:
         """Last, as only a patient's other pictures tell whether these were somebody else's."""
-        for start in range(0, len(self._dark), _BATCH):
-            self._take_each(self._dark[start : start + _BATCH])
+        for batch in batched(self._dark, _BATCH):
+            self._take_each(batch)
 
     def _take_each(self, reads: Sequence[_Read]) -> None:
         with open_desk(self._store) as desk:

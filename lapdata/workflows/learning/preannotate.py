@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import batched
 from typing import TYPE_CHECKING
 
 from sqlalchemy import exists, select
@@ -76,11 +76,11 @@ def preannotate(
     clips = clip_files(store, model, ((r.id, r.id, store.root / r.image) for r in rows[:limit]))
     with open_executor(ray, workspace=store.root, networks=True, device=device) as executor:
         made = model.predict(executor, partial(_outlined, chosen.id), clips, result.problems)
-        while batch := list(islice(made, _BATCH)):
+        for batch in batched(made, _BATCH):
             result.frames.extend(attach(store, batch))
             progress("Pre-annotating", len(result.frames), min(len(rows), limit))
     return result
 
 
-def _outlined(run_id: int, frame: str, prediction: "Prediction") -> Proposal:
+def _outlined(run_id: int, frame: str, prediction: Prediction) -> Proposal:
     return Proposal(frame, proposal_shapes(prediction.mask()), run_id)

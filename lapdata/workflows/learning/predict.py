@@ -100,7 +100,7 @@ def predict(
     return PredictResult(chosen.name, out, tuple(masks), classes, tuple(problems), tuple(notes))
 
 
-def _png(source: Path, prediction: "Prediction") -> tuple[Path, bytes]:
+def _png(source: Path, prediction: Prediction) -> tuple[Path, bytes]:
     return source, encode_mask(prediction.mask())
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import batched
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from lapdata.domain.errors import Problem
 from lapdata.store.store import Store
@@ -15,8 +15,6 @@ from lapdata.workflows.learning.clips import find_clips
 if TYPE_CHECKING:
     from lapdata.models.predictor import Prediction, Predictor
 
-Key = TypeVar("Key")
-Result = TypeVar("Result")
 
 _FRAMES_AT_ONCE = 16
 
@@ -36,10 +34,10 @@ class RunModel:
         self.clip_frames = self.card.recipe.network.clip_frames
         self.predictor = Once(Predictor.load, folder, device, frames)
 
-    def predict(
+    def predict[Key, Result](
         self,
         executor: Executor,
-        finish: Callable[[Key, "Prediction"], Result],
+        finish: Callable[[Key, Prediction], Result],
         clips: Iterable[tuple[Key, Sequence[Path]]],
         problems: list[Problem] | None = None,
         batch: int = _FRAMES_AT_ONCE,
@@ -54,9 +52,9 @@ class RunModel:
                 problems.append(outcome)
 
 
-def _finished(
-    predictor: Once["Predictor"],
-    finish: Callable[[Key, "Prediction"], Result],
+def _finished[Key, Result](
+    predictor: Once[Predictor],
+    finish: Callable[[Key, Prediction], Result],
     goes_on: bool,
     clips: Iterable[tuple[Key, Sequence[Path]]],
 ) -> Iterator[Result | Problem]:
@@ -66,9 +64,9 @@ def _finished(
     yield from problems
 
 
-def clip_files(
+def clip_files[Key](
     store: Store,
-    model: "RunModel | Predictor",
+    model: RunModel | Predictor,
     frames: Iterable[tuple[Key, str, Path]],
     at_once: int = 4096,
 ) -> Iterator[tuple[Key, list[Path]]]:
@@ -79,7 +77,7 @@ def clip_files(
     remaining, spacing_s = iter(frames), model.spacing_s
     if spacing_s is None:
         yield from ((key, [image]) for key, _, image in remaining)
-    while some := list(islice(remaining, at_once)):
+    for some in batched(remaining, at_once):
         clips = find_clips(store, [frame for _, frame, _ in some], spacing_s, model.clip_frames)
         for key, frame, image in some:
             yield key, [one.image for one in clips.get(frame, ())] or [image]

@@ -95,13 +95,13 @@ def predict_video(
     )
 
 
-def legend(store: Store, predictor: "Predictor") -> list[LabelClass]:
+def legend(store: Store, predictor: Predictor) -> list[LabelClass]:
     """The run's classes, in the workspace's colours."""
     own = store.classes()
     return [LabelClass(c.id, c.name, own[c.id].colour) for c in predictor.merge.classes]
 
 
-def permitted(frame: "Timed", privacy: VideoPrivacy | None) -> tuple[float, Picture | None]:
+def permitted(frame: Timed, privacy: VideoPrivacy | None) -> tuple[float, Picture | None]:
     """What a person or a network may see of a frame."""
     time_s, picture = frame
     if privacy is None:
@@ -110,7 +110,7 @@ def permitted(frame: "Timed", privacy: VideoPrivacy | None) -> tuple[float, Pict
 
 
 def _predicted(
-    predictor: "Predictor", footage: "Footage", privacy: VideoPrivacy | None, sliding: bool
+    predictor: Predictor, footage: Footage, privacy: VideoPrivacy | None, sliding: bool
 ) -> Iterator[_Predicted]:
     def visible() -> Iterator[tuple[int, float, Picture]]:
         frames = enumerate(ahead(permitted(frame, privacy) for frame in footage.frames()))

@@ -80,7 +80,7 @@ class Carrier:
         mask = rasterise(annotation.shapes, source.width, source.height)
         return carry(self._view(source), mask, map(self._view, walk.path))
 
-    def _view(self, frame: AnyRow) -> "View":
+    def _view(self, frame: AnyRow) -> View:
         from lapdata.models.propagation import View
 
         source = Source(self._store.root / frame.image, frame.sha256)
@@ -91,7 +91,7 @@ class Carrier:
         return View(picture, self._features.get(source).patches)
 
     @cached_property
-    def _features(self) -> "FeatureCache":
+    def _features(self) -> FeatureCache:
         from lapdata.models.encoder import FeatureCache
 
         return FeatureCache(self._store.root, self._store.settings.weights, device=self._device)

@@ -73,7 +73,7 @@ def _fitted_counts(store: Store, table: Table) -> dict[int, int]:
 def _outcome(run: Run) -> Outcome | None:
     try:
         return _Ending.model_validate_json((run.folder / "run.json").read_bytes()).outcome
-    except (OSError, ValidationError):
+    except OSError, ValidationError:
         return None
 
 

@@ -61,7 +61,7 @@ class Roster:
     next_frames: Places
 
     @classmethod
-    def of(cls, rows: Iterable[Sequence[Any]]) -> "Roster":
+    def of(cls, rows: Iterable[Sequence[Any]]) -> Roster:
         """A row has an id, a patient, a sequence, a time, and whether it is free and taken."""
         ids, facts, last_video, last_s = [], array("i"), None, None
         for frame, patient, sequence, time_s, is_free, is_taken in rows:
@@ -123,7 +123,7 @@ class Looking:
         return [found[frame] for frame in ids]
 
     @cached_property
-    def features(self) -> "FeatureCache":
+    def features(self) -> FeatureCache:
         from lapdata.models.encoder import FeatureCache
 
         root, weights = self._store.root, self._store.settings.weights
@@ -143,7 +143,7 @@ class Looking:
         self.features.fill(sources, self._progress)
         return np.array([self.features.get(source).embedding for source in sources])
 
-    def summarise_with(self, head: "PatchHead", merge: Merge, places: Places) -> Values:
+    def summarise_with(self, head: PatchHead, merge: Merge, places: Places) -> Values:
         """From cached patches, which is too quick to need a cache of its own."""
         from lapdata.models.predictor import merged
 
@@ -185,7 +185,7 @@ class Looking:
         return model.predict(self._executor, _score_entry, clip_files(self._store, model, scored))
 
 
-def _score_entry(_: None, prediction: "Prediction") -> Entry:
+def _score_entry(_: None, prediction: Prediction) -> Entry:
     return {"summary": summarised(prediction.coarse[:, ::_SCORED_STRIDE, ::_SCORED_STRIDE])}
 
 

@@ -181,7 +181,7 @@ def follow() -> TrainResult:
     return result
 
 
-def _check_can_be_shared(card: "RunCard", processes: int, device: str) -> None:
+def _check_can_be_shared(card: RunCard, processes: int, device: str) -> None:
     architecture, batch = card.recipe.network.architecture, card.recipe.training.batch
     if processes > 1 and (architecture == "quick" or (architecture, device) == ("accurate", "cpu")):
         raise UsageError(
@@ -195,7 +195,7 @@ def _check_can_be_shared(card: "RunCard", processes: int, device: str) -> None:
         )
 
 
-def _with_spacing(store: Store, run: Run, card: "RunCard", fitted: Sequence[Example]) -> "RunCard":
+def _with_spacing(store: Store, run: Run, card: RunCard, fitted: Sequence[Example]) -> RunCard:
     """The recipe's spacing or else the frames' own. It is settled before the first step."""
     from lapdata.models.clip_segmenter import ClipOptions
     from lapdata.models.run_files import CHECKPOINT, write_card
@@ -214,7 +214,7 @@ def _with_spacing(store: Store, run: Run, card: "RunCard", fitted: Sequence[Exam
 
 
 def _with_clips(
-    store: Store, card: "RunCard", examples: Sequence[Example], progress: Progress
+    store: Store, card: RunCard, examples: Sequence[Example], progress: Progress
 ) -> list[Example]:
     """Less any example that the screening of its neighbours holds."""
     ids, frames = [example.frame for example in examples], card.recipe.network.clip_frames
@@ -242,7 +242,7 @@ def _cut_short(store: Store, request: _Request, progress: Progress) -> str | Non
     try:
         with _only_trainer_of(store, run.name):
             begun = read_card(run.folder) if (run.folder / CARD).exists() else card
-    except (UsageError, InputError):
+    except UsageError, InputError:
         return None
     settled = {"outcome": None, "spacing_s": None, "seed": run.seed, "parent": parent}
     if begun.model_copy(update=settled) != card:
@@ -252,7 +252,7 @@ def _cut_short(store: Store, request: _Request, progress: Progress) -> str | Non
 
 
 def _examples_for(
-    store: Store, card: "RunCard", progress: Progress
+    store: Store, card: RunCard, progress: Progress
 ) -> tuple[list[Example], list[Example]]:
     """Those that a new run is fitted on, and those that it is scored on."""
     from lapdata.models.quick import MOST_FITTED, QuickOptions
@@ -284,7 +284,7 @@ def _only_trainer_of(store: Store, name: str) -> Iterator[None]:
         raise UsageError(f'run "{name}" is being trained now; give another --name') from error
 
 
-def _card(store: Store, request: _Request) -> "RunCard":
+def _card(store: Store, request: _Request) -> RunCard:
     from lapdata.models.recipes import load_recipe
     from lapdata.models.run_files import RunCard
 
@@ -304,8 +304,8 @@ def _card(store: Store, request: _Request) -> "RunCard":
 
 
 def _begin(
-    store: Store, name: str, card: "RunCard", request: _Request, progress: Progress
-) -> tuple[Run, "RunCard", "Segmenter"]:
+    store: Store, name: str, card: RunCard, request: _Request, progress: Progress
+) -> tuple[Run, RunCard, Segmenter]:
     from lapdata.models.quick import QuickOptions
     from lapdata.models.run_files import write_card
     from lapdata.models.training import starting_network
@@ -329,7 +329,7 @@ def _begin(
     return run, card, network
 
 
-def _resume(store: Store, run: Run, request: _Request) -> tuple[Run, "RunCard", "Segmenter"]:
+def _resume(store: Store, run: Run, request: _Request) -> tuple[Run, RunCard, Segmenter]:
     from lapdata.models import run_files
     from lapdata.models.architectures import build_network
     from lapdata.models.training import starting_network
@@ -354,7 +354,7 @@ def _resume(store: Store, run: Run, request: _Request) -> tuple[Run, "RunCard", 
     return run, card, network
 
 
-def _check_same_options(run: Run, card: "RunCard", request: _Request) -> None:
+def _check_same_options(run: Run, card: RunCard, request: _Request) -> None:
     """An option that is left out keeps the run's own value. One that differs is a mistake."""
     for option, given, default, own in (
         ("model", request.recipe, DEFAULT_RECIPE, card.recipe_name),

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +45,8 @@ def renew_copies(store: Store, frame_ids: Sequence[str], progress: Progress) -> 
             unfinished.end()
     own = frames.c["id", "image", "original_image", "original_sha256"]
     stale = select(*own, REGIONS.label("regions")).where(NOT_HELD, frames.c.blackout != REGIONS)
-    for start in range(0, len(frame_ids), _BATCH):
-        batch = among(frames.c.id, frame_ids[start : start + _BATCH])
+    for done, some in enumerate(batched(frame_ids, _BATCH), 1):
+        batch = among(frames.c.id, some)
         with store.lock("blackout"):
             with store.reading() as connection:
                 rows = connection.execute(stale.where(batch)).all()
@@ -53,7 +54,7 @@ def renew_copies(store: Store, frame_ids: Sequence[str], progress: Progress) -> 
                 unfinished.begin()
                 _renew(store, rows)
                 unfinished.end()
-                progress("Blacking out", min(start + _BATCH, len(frame_ids)), len(frame_ids))
+                progress("Blacking out", min(done * _BATCH, len(frame_ids)), len(frame_ids))
 
 
 def _renew(store: Store, rows: Sequence[AnyRow]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import batched, groupby
 from pathlib import Path
 
 from sqlalchemy import false, func, select, true
@@ -110,8 +110,7 @@ def held(store: Store) -> HeldResult:
 def _runs(rows: Sequence[AnyRow]) -> Iterator[Sequence[AnyRow]]:
     """Each run of held frames, with the frame on either side if they have times."""
     stills = [row for row in rows if row.held and row.time_s is None]
-    for start in range(0, len(stills), _STILLS_IN_A_ROW):
-        yield stills[start : start + _STILLS_IN_A_ROW]
+    yield from batched(stills, _STILLS_IN_A_ROW)
     timed = [row for row in rows if row.time_s is not None]
     for is_held, group in groupby(range(len(timed)), lambda place: timed[place].held):
         if is_held:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice, tee
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from sqlalchemy import ColumnElement, Connection, bindparam, false, select, update
 
@@ -30,7 +30,6 @@ from lapdata.workflows.review.desk import Desk, open_desk
 if TYPE_CHECKING:
     from lapdata.models.screen import Screen
 
-Result = TypeVar("Result")
 
 _BATCH = 200
 _FRAMES_AT_ONCE = 50
@@ -97,7 +96,7 @@ class Gate:
             self.screen(self._ids(among(frames.c.id, waiting), ~IS_CLEARED))
         renew_copies(self._store, waiting, self._progress)
 
-    def admitting(self, attempt: Callable[[], Result]) -> Result:
+    def admitting[Result](self, attempt: Callable[[], Result]) -> Result:
         """Repeat an attempt, which chooses frames that are not held and gives them to
         `require_admitted`, until all that it chooses pass."""
         while True:
@@ -149,7 +148,7 @@ class Gate:
             return connection.scalars(query).all()
 
 
-def _sights(model: Once["Screen"], images: Iterable[tuple[Path, str]]) -> Iterator[Sight]:
+def _sights(model: Once[Screen], images: Iterable[tuple[Path, str]]) -> Iterator[Sight]:
     """Each image comes with its checksum, or a repair could bring back one that nobody saw."""
     screen, remaining = model(), iter(images)
 
@@ -164,7 +163,7 @@ def _sights(model: Once["Screen"], images: Iterable[tuple[Path, str]]) -> Iterat
         yield from [Sight.UNREADABLE if picture is None else next(seen) for picture in pictures]
 
 
-def _load_screen(weights: Path | None, device: str | None) -> "Screen":
+def _load_screen(weights: Path | None, device: str | None) -> Screen:
     from lapdata.models.screen import Screen
 
     try:

@@ -1,6 +1,7 @@
 """Taking withdrawn patients' tasks and pictures out of Label Studio."""
 
 from contextlib import nullcontext
+from itertools import batched
 
 from sqlalchemy import select
 
@@ -30,8 +31,8 @@ def erase_from_remote(store: Store, withdrawn: Withdrawn) -> None:
         projects = Projects(store, connection)
         for queue in filter(None, map(projects.find, projects.people)):
             theirs = [task.id for task in queue.listing() if withdrawn.named_in(task.key)]
-            for start in range(0, len(theirs), _BATCH):
-                queue.erase(theirs[start : start + _BATCH])
+            for some in batched(theirs, _BATCH):
+                queue.erase(some)
         projects.marker(None)
         if holder := projects.find(None):
             uploads = Uploads(connection, holder.id)

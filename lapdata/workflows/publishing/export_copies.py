@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import starmap
+from itertools import batched, starmap
 from pathlib import Path
 from shutil import copyfile
 
@@ -75,11 +75,11 @@ def _those(
 ) -> dict[int, Rendering]:
     """For which it succeeds on the name and checksum of every file."""
 
-    def good_among(batch: list[int]) -> list[int]:
+    def good_among(batch: tuple[int, ...]) -> list[int]:
         return [one for one in batch if all(starmap(succeeds, renderings[one].files.items()))]
 
     revisions, good = list(renderings), dict[int, Rendering]()
-    batches = (revisions[at : at + _BATCH] for at in range(0, len(revisions), _BATCH))
+    batches = batched(revisions, _BATCH)
     for found in in_threads(good_among, batches):
         good |= {revision: renderings[revision] for revision in found}
         progress(activity, len(good), len(renderings))

@@ -57,7 +57,7 @@ def release_in(store: Store, folder: Path) -> AnyRow | None:
     """The release of this workspace that a folder says it holds."""
     try:
         release = str(json.loads((folder / RELEASE_FILE).read_bytes())["release"])
-    except (OSError, ValueError, LookupError, TypeError):
+    except OSError, ValueError, LookupError, TypeError:
         return None
     with store.reading() as connection:
         return connection.execute(select(releases).where(releases.c.id == release)).first()

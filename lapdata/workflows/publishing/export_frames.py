@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import astuple, replace
 from hashlib import sha256
-from itertools import dropwhile, islice
+from itertools import batched, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -82,8 +82,7 @@ def render_frames(
 
 
 def _jobs(store: Store, members: Sequence[Member]) -> Iterator[_Job]:
-    for start in range(0, len(members), _READ_TOGETHER):
-        batch = members[start : start + _READ_TOGETHER]
+    for batch in batched(members, _READ_TOGETHER):
         shown = among(frames.c.id, {one.frame for member in batch for one in member.pictures})
         with store.reading() as connection:
             annotations = read_annotations(connection, (member.revision for member in batch))

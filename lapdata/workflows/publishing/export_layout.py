@@ -72,7 +72,7 @@ class Layout:
         """These have folders even when they are empty."""
         return (None,) if self.options["split"] == "none" else (Side.TRAIN, Side.VAL, Side.TEST)
 
-    def renders_like(self, other: "Layout") -> bool:
+    def renders_like(self, other: Layout) -> bool:
         """Whether a revision's files are the same in both.
 
         A release that mixed two encoders' files could be rebuilt by neither.

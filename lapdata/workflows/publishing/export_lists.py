@@ -1,7 +1,7 @@
 """The files of an export that list many frames."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import starmap
+from itertools import batched, starmap
 
 from lapdata.domain.classes import IGNORE
 from lapdata.domain.patients import Side
@@ -62,8 +62,7 @@ def _manifest_row(layout: Layout, member: Member) -> Sequence[object]:
 def _coco_images(
     store: Store, layout: Layout, members: Sequence[Member], renderings: Mapping[int, Rendering]
 ) -> Iterator[CocoImage]:
-    for start in range(0, len(members), _BATCH):
-        batch = members[start : start + _BATCH]
+    for batch in batched(members, _BATCH):
         digests = {member.revision: renderings[member.revision].digest for member in batch}
         with store.reading() as connection:
             regions = read_regions(connection, digests)

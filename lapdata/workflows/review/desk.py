@@ -60,7 +60,7 @@ def queue_lengths(connection: Connection, *conditions: ColumnElement[bool]) -> C
 
 
 @contextmanager
-def open_desk(store: Store) -> Iterator["Desk"]:
+def open_desk(store: Store) -> Iterator[Desk]:
     protocol = store.protocol()
     with store.writing() as connection:
         yield Desk(connection, protocol)

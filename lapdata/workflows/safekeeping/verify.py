@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import batched
 from pathlib import Path
 
 from sqlalchemy import Connection, Text, func, select, type_coerce
@@ -141,7 +142,7 @@ def _damaged(store: Store, files: Sequence[Recorded], progress: Progress) -> dic
         return {file: cause for file in batch if (cause := file.damage(store.root))}
 
     damaged: dict[Recorded, str] = {}
-    batches = (files[start : start + _BATCH] for start in range(0, len(files), _BATCH))
+    batches = batched(files, _BATCH)
     for done, found in enumerate(in_threads(damaged_among, batches), 1):
         progress("Checking files", min(done * _BATCH, len(files)), len(files))
         damaged |= found

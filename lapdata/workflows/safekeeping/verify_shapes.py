@@ -35,7 +35,7 @@ class Stored(NamedTuple):
             content = {"shapes": json.loads(self.shapes), "tags": json.loads(self.tags)}
             annotation = Annotation.from_json(content | {"unusable": self.unusable})
             return annotation if annotation.digest() == self.digest else None
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             return None
 
 
@@ -52,7 +52,7 @@ def _check(root: Path, repair: bool, revision: Stored) -> Fault | None:
         stored = read_mask((root / revision.mask).read_bytes())
     except FileNotFoundError:  # It is painted when it is needed.
         return None
-    except (InputError, OSError):
+    except InputError, OSError:
         stored = None
     painted = rasterise(annotation.shapes, revision.width, revision.height)
     if stored is not None and np.array_equal(stored, painted):

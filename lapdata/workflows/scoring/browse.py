@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import batched, takewhile
 
 from lapdata.domain.errors import InputError, Problem, UsageError
 from lapdata.domain.examples import Example
@@ -47,7 +47,7 @@ def browse(
     port: int | None = None,
     device: str | None = None,
     progress: Progress = no_progress,
-) -> Iterator["Browsing"]:
+) -> Iterator[Browsing]:
     """Serve the App on loopback until the `with` block ends.
 
     It shows every frame with a revision and an even sample of `unlabelled` others, with the
@@ -141,10 +141,10 @@ class Browsing:
             self._app.arrange(layout)
             self._layout, before = layout, {}
         gone = sorted(set(before or self._app.keys()) - self._shown.keys())
-        for start in range(0, len(gone), _BATCH):
-            for key in gone[start : start + _BATCH]:
+        for some in batched(gone, _BATCH):
+            for key in some:
                 forget_maps(self._store, key)
-            self._app.remove(gone[start : start + _BATCH])
+            self._app.remove(some)
         result.removed = len(gone)
 
         changed = {key: frame for key, frame in self._shown.items() if before.get(key) != frame}

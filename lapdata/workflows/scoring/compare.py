@@ -222,7 +222,7 @@ class _Field:
         return _Scored([score for _, score in totals.frames], over_time)
 
 
-def _median_speed(predictor: "Predictor", examples: Sequence[Example]) -> Speed:
+def _median_speed(predictor: Predictor, examples: Sequence[Example]) -> Speed:
     """A quick network is timed several times, since one short timing is mostly noise."""
     first = measure_speed(predictor, examples)
     count = min(int(_TIMING_SECONDS * first.frames_per_second / first.frames), _MOST_TIMINGS)

@@ -121,7 +121,7 @@ def plan_runs(
     return names
 
 
-def _clip_pictures(store: Store, network: "NetworkOptions", progress: Progress) -> str:
+def _clip_pictures(store: Store, network: NetworkOptions, progress: Progress) -> str:
     """The checksums of all the clips that this network would see, which then pass the gate."""
     from lapdata.models.clip_segmenter import ClipOptions
 

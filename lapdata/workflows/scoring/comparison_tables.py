@@ -65,7 +65,7 @@ def _table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> 
     """Padded, so that it reads in a terminal too."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     lines = [header, ["-" * width for width in widths], *rows]
-    padded = (" | ".join(map(str.ljust, line, widths)) for line in lines)
+    padded = (" | ".join(map(str.ljust, line, widths, strict=True)) for line in lines)
     return f"### {title}\n\n" + "\n".join(f"| {line} |" for line in padded)
 
 

@@ -223,7 +223,7 @@ def _picture(example: Example) -> tuple[Example, Picture]:
 
 
 def clips_for(
-    store: Store, model: "RunModel | Predictor", examples: Sequence[Example], progress: Progress
+    store: Store, model: RunModel | Predictor, examples: Sequence[Example], progress: Progress
 ) -> Iterator[tuple[Example, list[Path]]]:
     """Neighbours pass the gate as in training, so that a clip is blacked out in all its frames."""
     if model.spacing_s:
@@ -234,11 +234,11 @@ def clips_for(
     return clip_files(store, model, ((e, e.frame, e.image) for e in examples))
 
 
-def _speeds(predictor: Once["Predictor"], sets: Iterable[Sequence[Example]]) -> Iterator[Speed]:
+def _speeds(predictor: Once[Predictor], sets: Iterable[Sequence[Example]]) -> Iterator[Speed]:
     return (measure_speed(predictor(), examples) for examples in sets)
 
 
-def measure_speed(predictor: "Predictor", examples: Sequence[Example]) -> Speed:
+def measure_speed(predictor: Predictor, examples: Sequence[Example]) -> Speed:
     """Timed apart from the scoring, which would take its share of the cores.
 
     A clip costs the same whatever its frames, so a still's time is that of a sliding clip.

@@ -70,13 +70,13 @@ class Judge:
         scored = self.merge.looked_for(self.knows)
         return {item.id: item.name for item in self.merge.classes if item.id in scored}
 
-    def keeping_to(self, theirs: Merge, kept: Iterable[int], classes: ClassSet) -> "Judge":
+    def keeping_to(self, theirs: Merge, kept: Iterable[int], classes: ClassSet) -> Judge:
         """For a model whose classes are merged as `theirs`, and are then those that are `kept`."""
         links = (pair for group in (*theirs.groups, *self.merge.groups) for pair in pairwise(group))
         knows = frozenset(np.flatnonzero(np.isin(theirs.table, list(kept))).tolist())
         return replace(self, merge=Merge(connected_groups(links), classes), knows=knows)
 
-    def for_run(self, trained: Merge, classes: ClassSet, notes: list[str]) -> "Judge":
+    def for_run(self, trained: Merge, classes: ClassSet, notes: list[str]) -> Judge:
         """For a run with the merge and classes of `trained`. `notes` gets what it cannot know."""
         judge = self.keeping_to(trained, (item.id for item in trained.classes), classes)
         if newer := [item.name for item in classes if item.id not in judge.knows]:
@@ -93,7 +93,7 @@ class Judge:
         score = score_frame(predicted, truth, looked_for, self.conventions, confusion)
         return Judged(example, score, confusion, predicted, truth)
 
-    def prediction(self, example: Example, prediction: "Prediction") -> Judged:
+    def prediction(self, example: Example, prediction: Prediction) -> Judged:
         """Score a run's mask, and its probabilities: in a large frame, on an even grid."""
         judged = self.mask(example, prediction.mask())
         scale = min(1, (_MOST_PROBABILITY_PIXELS / (example.width * example.height)) ** 0.5)

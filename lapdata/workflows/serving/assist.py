@@ -71,7 +71,7 @@ def assisting(store: Store, progress: Progress = no_progress) -> Iterator[str]:
 
 
 class Assistant:
-    def __init__(self, store: Store, model: "ClickModel") -> None:
+    def __init__(self, store: Store, model: ClickModel) -> None:
         self._store, self._model = store, model
         self._cache = FrameCache(store.root, model.name, lambda p: map(model.embed, p))
         self._embedding = Lock()

@@ -26,7 +26,7 @@ class Ready:
     """The queues are filled, and people can log in."""
 
     logins: list[PersonLogin]
-    tls: "Tls | None"
+    tls: Tls | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ def serve(
     store: Store,
     stop: Event,
     report: Callable[[News], None],
-    network: "Network | None" = None,
+    network: Network | None = None,
     *,
     assist: bool = False,
     progress: Progress = no_progress,

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import batched
 
 from sqlalchemy import Connection, exists, insert, select
 
@@ -70,8 +71,7 @@ class Sender:
         waiting, done = open_tasks(self._store, ~has_task), 0
         for queue in queues:
             theirs = [task for task in waiting if task.person_id == queue.person_id]
-            for start in range(0, len(theirs), _BATCH):
-                batch = theirs[start : start + _BATCH]
+            for batch in batched(theirs, _BATCH):
                 self._import(queue, self._prepare(queue, batch))
                 done += len(batch)
                 progress("Sending frames", done, len(waiting))
@@ -104,9 +104,9 @@ class Sender:
 
     def _supply(self, wanted: Collection[AnyRow]) -> None:
         missing = [frame for frame in wanted if frame.name not in self._pictures.urls]
-        for start in range(0, len(missing), _FILES_AT_ONCE):
+        for some in batched(missing, _FILES_AT_ONCE):
             files = {}
-            for frame in missing[start : start + _FILES_AT_ONCE]:
+            for frame in some:
                 path = self._store.root / frame.image
                 try:
                     files[frame.name + path.suffix] = read_sound(path, frame.sha256)

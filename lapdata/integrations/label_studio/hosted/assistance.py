@@ -43,5 +43,5 @@ class Assistance:
                 service.request("POST", self._service.path, request.body, asker)
                 reply = service.getresponse()
                 return HttpResponse(reply.read(), "application/json", reply.status)
-        except (OSError, HTTPException):
+        except OSError, HTTPException:
             return JsonResponse({"detail": "The model did not answer. Try again."}, status=502)
