@@ -161,8 +161,7 @@ def _result(kind: Any) -> str:
 
 
 def _type(annotation: object) -> str:
-    text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
-    return re.sub(r"'|\b[a-z_][\w.]*\.(?=\w)", "", text)
+    return re.sub(r"'|\b[a-z_][\w.]*\.(?=\w)", "", inspect.formatannotation(annotation))
 
 
 def _value(default: object) -> str:

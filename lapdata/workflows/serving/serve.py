@@ -4,18 +4,15 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from threading import Event
-from typing import TYPE_CHECKING
 
 from lapdata.domain.errors import LapdataError, UsageError
 from lapdata.domain.progress import Progress, no_progress
+from lapdata.integrations.label_studio.network import Network, Tls
 from lapdata.store.reviews import NO_TEAM
 from lapdata.store.store import Store
 from lapdata.workflows.review.team import team
 from lapdata.workflows.serving.logins import PersonLogin, logins
 from lapdata.workflows.serving.sync import SyncResult
-
-if TYPE_CHECKING:
-    from lapdata.integrations.label_studio.network import Network, Tls
 
 _POLL_S = 2
 _RETRY_S = 5
@@ -55,7 +52,6 @@ def serve(
     """
     from filelock import FileLock, Timeout
 
-    from lapdata.integrations.label_studio.network import Network
     from lapdata.workflows.serving.assist import assisting
     from lapdata.workflows.serving.review_server import home, remembered_remote
     from lapdata.workflows.serving.serve_service import Service
