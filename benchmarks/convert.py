@@ -54,7 +54,7 @@ def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
 
 
 def labelme_seconds(source: Path, out: Path, classes: Path) -> float:
-    labelme = python_with("labelme==6.3.1")
+    labelme = python_with("labelme==6.3.1", "osam==0.8.1")
     return wall_seconds(labelme, "-W", "ignore", "-c", LABELME_LOOP, source, out, classes)
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from tests.environments import python_with, skip_without_libraries
 from tests.waiting import PATIENCE_S
 
-# This is LabelMe's private API, so the version is pinned.
-LABELME = "labelme==7.9.1"
+# This is LabelMe's private API, so the version is pinned. With a later osam it does not start.
+LABELME = "labelme==7.9.1", "osam==0.8.1"
 
 _DRIVER = """
 import json, os, sys
@@ -41,7 +41,7 @@ def save_in_labelme(files, tick=None):
     ticks = {Path(file).resolve(): flags for file, flags in (tick or {}).items()}
     jobs = {str(path): ticks.pop(path, []) for path in (Path(file).resolve() for file in files)}
     assert not ticks, f"not among the files: {list(ticks)}"
-    python = python_with(LABELME)
+    python = python_with(*LABELME)
     skip_without_libraries(python, "PySide6.QtWidgets")
     with tempfile.TemporaryDirectory() as home:
         settings = {"QT_QPA_PLATFORM": "offscreen", "HOME": home, "XDG_CONFIG_HOME": home}

@@ -1,7 +1,6 @@
 """Each vector's most similar one in another group, without comparing all pairs."""
 
 from collections.abc import Iterator
-from itertools import batched
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +32,8 @@ def nearest_in_other_group(
         for leaf in _leaves(vectors, np.arange(len(vectors)), is_asked, random):
             rows = leaf[is_asked[leaf]]
             questions = _units(vectors[rows])
-            for columns in batched(leaf, _COMPARED_AT_ONCE):
+            for start in range(0, len(leaf), _COMPARED_AT_ONCE):
+                columns = leaf[start : start + _COMPARED_AT_ONCE]
                 similar = questions @ _units(vectors[columns]).T
                 np.copyto(similar, -np.inf, where=groups[rows, None] == groups[columns])
                 best = similar.argmax(axis=1)

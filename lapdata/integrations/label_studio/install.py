@@ -1,6 +1,6 @@
 """Label Studio's own environment, installed once for each user.
 
-It cannot share lapdata's: it pins old releases of NumPy and of its own SDK.
+It cannot share lapdata's: it pins old releases of many libraries, and of its own SDK.
 """
 
 import json
@@ -8,8 +8,9 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,11 +22,12 @@ from platformdirs import user_cache_path
 from lapdata.domain.progress import Progress, no_progress
 from lapdata.integrations.label_studio.connection import LabelStudioError
 from lapdata.integrations.label_studio.wheels import (
+    PINNED,
     RECIPE,
-    REQUIREMENTS,
     VERSION,
     made_for,
     record_wheels,
+    requirements,
     sound_wheels,
     this_system,
 )
@@ -59,6 +61,10 @@ class Installation:
     @property
     def python(self) -> Path:
         return self.folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+    @property
+    def packages(self) -> Path:
+        return Path(sysconfig.get_path("purelib", "venv", {"base": self.folder}))
 
     @property
     def empty_database(self) -> Path:
@@ -123,7 +129,7 @@ def fetch_wheels(wheels: Path, progress: Progress) -> None:
     with staged_folder(wheels) as staging, tempfile.TemporaryDirectory() as scratch:
         log = wheels.with_name("fetch.log")
         command = ["wheel", "--prefer-binary", "--wheel-dir", str(staging)]
-        if not _run_pip(Installation(Path(scratch)), command, {}, log):
+        if not _run_pip(Installation(Path(scratch)), command, {}, log, staging):
             raise LabelStudioError(last_line(log))
         log.unlink()
         record_wheels(staging)
@@ -136,22 +142,39 @@ def last_line(log: Path) -> str:
 
 
 def _run_pip(
-    target: Installation, command: Sequence[str], settings: Mapping[str, str], log_path: Path
+    target: Installation,
+    command: Sequence[str],
+    settings: Mapping[str, str],
+    log_path: Path,
+    wheels: Path | None = None,
 ) -> bool:
-    """Make the environment, and give its pip the requirements. lapdata's own may have no pip."""
-    steps: list[list[str | Path]] = [
-        [sys.executable, "-I", "-m", "venv", target.folder],
-        [target.python, "-I", "-m", "pip", *command, "--no-input", "--disable-pip-version-check"],
-    ]
-    steps[-1] += REQUIREMENTS
+    """Make the environment, and give its pip the requirements. lapdata's own may have no pip.
+
+    `wheels` is where the command leaves the packages, if not in the environment.
+    """
+
+    def steps() -> Iterator[list[str | Path]]:
+        yield [sys.executable, "-I", "-m", "venv", target.folder]
+        pip = (
+            target.python,
+            "-I",
+            "-m",
+            "pip",
+            "--no-input",
+            "--disable-pip-version-check",
+            *command,
+        )
+        yield [*pip, "--no-deps", *(f"{name}=={version}" for name, version in PINNED.items())]
+        yield [*pip, *requirements(wheels.glob("*.whl") if wheels else [target.packages])]
+
     with log_path.open("wb") as log:
         run = partial(subprocess.run, stdout=log, stderr=log, env=os.environ | dict(settings))
-        return not any(run(step).returncode for step in steps)
+        return not any(run(step).returncode for step in steps())
 
 
 def _build(target: Installation, wheels: Path | None, log_path: Path, progress: Progress) -> None:
     progress(activity := f"Installing Label Studio {VERSION} (once, a few minutes)", 0, 2)
-    command, settings = ["install", "--no-compile"], {}
+    command, settings = ["install", "--no-compile", "--prefer-binary", "--no-warn-conflicts"], {}
     hint = "The first start needs the network, or a folder from `lapdata fetch`"
     if wheels:
         # pip's own settings could name another source.

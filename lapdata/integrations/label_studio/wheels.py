@@ -4,7 +4,11 @@ import hashlib
 import platform
 import sys
 import sysconfig
+from collections.abc import Iterable
+from importlib.metadata import distributions
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from lapdata.integrations.label_studio.connection import LabelStudioError
 from lapdata.store.fetched import damage_in, how_to_fetch, write_checksums
@@ -13,10 +17,24 @@ from lapdata.system.durable import sync_files, write_whole
 
 NAME = "label-studio"
 VERSION = "1.23.2"
-REQUIREMENTS = (f"label-studio=={VERSION}", "uvicorn>=0.30,<1", "a2wsgi>=1.10,<2")
-RECIPE = hashlib.sha256(repr((REQUIREMENTS, sys.version_info[:2])).encode()).hexdigest()[:8]
+PINNED = {"label-studio": VERSION, "label-studio-sdk": "2.1.2"}
+OUR_CHOICE = {
+    "a2wsgi": ">=1.10,<2",
+    "django-environ": ">=0.12,<1",  # The pinned one calls what Python 3.14 has removed.
+    "opencv-python-headless": ">=4.14,<5",  # The pinned one needs a NumPy with no build for 3.14.
+    "uvicorn": ">=0.30,<1",
+}
+RECIPE = hashlib.sha256(repr((PINNED, OUR_CHOICE, sys.version_info[:2])).encode()).hexdigest()[:8]
 
 _MADE_FOR = "made-for.txt"
+
+
+def requirements(places: Iterable[Path]) -> list[str]:
+    """What the pinned packages need. `places` are their wheels, or the folder that they are in."""
+    found = distributions(path=list(map(str, places)))
+    theirs = (line for one in found if one.name in PINNED for line in one.requires or ())
+    kept = (line for line in theirs if Requirement(line).name not in PINNED | OUR_CHOICE)
+    return [*kept, *(name + versions for name, versions in OUR_CHOICE.items())]
 
 
 def wheels_in(offline: Path) -> Path:
