@@ -11,10 +11,19 @@ import cv2
 import numpy as np
 
 
-def monai(predicted, truth, both):
+def monai_metrics():
     import torch
+
+    torch.jit.interface = lambda kind: kind  # Gone from torch, but MONAI's networks still use it.
     from monai import metrics
 
+    return metrics
+
+
+def monai(predicted, truth, both):
+    import torch
+
+    metrics = monai_metrics()
     ours, theirs = torch.from_numpy(predicted)[None, None], torch.from_numpy(truth)[None, None]
     dice = metrics.compute_dice(ours, theirs, ignore_empty=False).item()
     hd95 = None

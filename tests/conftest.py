@@ -10,9 +10,11 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis.internal.conjecture import providers
 
 from lapdata.store import store
+from tests.integrations.ray_nodes.nodes import LOOPBACK_ONLY
 
 # On a busy machine torch's threads spin for each other, and a tiny network takes minutes.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.update(LOOPBACK_ONLY)  # Ray reads these once, whichever test first imports it.
 os.environ.pop("LAPDATA_OFFLINE", None)  # It would override the settings of the tests' workspaces.
 
 # A job in the background ignores Ctrl-C, and so would the commands that tests interrupt.

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import (
+    constants,
     get_hf_file_metadata,
     hf_hub_download,
     hf_hub_url,
@@ -33,7 +34,8 @@ def pretrained_file(repository: str, weights: Path | None) -> Path:
     try:
         if not isinstance(try_to_load_from_cache(repository, WEIGHTS_FILE), str):
             # With no network this fails at once. The download has no option not to retry.
-            get_hf_file_metadata(hf_hub_url(repository, WEIGHTS_FILE))
+            url = hf_hub_url(repository, WEIGHTS_FILE)
+            get_hf_file_metadata(url, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT)
         return Path(hf_hub_download(repository, WEIGHTS_FILE))
     except Exception as error:  # The hub passes on its HTTP client's errors, which share no base.
         raise WeightsError(

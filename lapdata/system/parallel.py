@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import signal
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, wait
@@ -43,7 +44,15 @@ def reuse_memory() -> None:
 def tune_own_process() -> None:
     """For the command and its workers, never for a program that imports lapdata."""
     gc.set_threshold(50_000)  # Collecting while libraries load takes a good part of the start.
-    atexit.register(gc.freeze)  # So would taking them apart at the end.
+    atexit.register(_leave_objects_whole)
+
+
+def _leave_objects_whole() -> None:
+    """Taking torch apart takes a second or two. Triton, which it loads, would report leaks."""
+    gc.freeze()
+    if "triton" in sys.modules:
+        sys.stderr.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def in_threads[Item, Result](

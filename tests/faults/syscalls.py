@@ -22,6 +22,7 @@ from tempfile import TemporaryFile
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 SUPPORTED = (os.uname().sysname, os.uname().machine) == ("Linux", "x86_64")
+_PIDFD_OPEN = 434  # Some builds of Python have no `os.pidfd_open`.
 
 # By its number on x86-64: what a call does, and what it does it to. A place is the index of a
 # descriptor among the arguments, or that of a folder's descriptor (if any) and of a name.
@@ -165,7 +166,7 @@ def checked(result):
 
 def _answer_all(child, listener, folder, answer, alarm):
     calls, began, signalled = [], time.monotonic(), False
-    exited, poll = os.pidfd_open(child), select.poll()
+    exited, poll = checked(LIBC.syscall(_PIDFD_OPEN, child, 0)), select.poll()
     for descriptor in (listener, exited):
         poll.register(descriptor, select.POLLIN)
     try:

@@ -57,8 +57,7 @@ class Cluster:
 def cluster(request):
     # Not pytest's folder, whose path is too long for Ray's sockets.
     with TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
-        for name, value in (nodes.LOOPBACK_ONLY | {"RAY_TMPDIR": home}).items():
-            patch.setenv(name, value)
+        patch.setenv("RAY_TMPDIR", home)
         patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
         folders = Path(nodes.__file__).parent, request.config.rootpath
         environment = os.environ | {

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.score_peers import monai_metrics
 from lapdata.metrics import borders
 from lapdata.metrics.calibration import Calibration
 from lapdata.metrics.frames import Conventions, score_frame
@@ -43,8 +44,8 @@ def test_counts_agree_with_scikit_learn(pair):
 @given(mask_pairs(values=(0, 1, 2), largest=120), st.sampled_from([0, 1, 2.5, 5]))
 def test_border_scores_agree_with_monai(pixels_per_point, pair, tolerance):
     import torch
-    from monai import metrics
 
+    metrics = monai_metrics()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(borders, "_PIXELS_PER_POINT", pixels_per_point)
         scores = score_frame(*pair, conventions=Conventions(tolerance)).classes

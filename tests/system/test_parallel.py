@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -16,3 +18,9 @@ def test_a_worker_that_dies_is_an_error_and_the_next_call_has_new_ones(monkeypat
 def test_a_worker_keeps_to_one_core(monkeypatch):
     monkeypatch.setattr(parallel, "core_count", lambda: 2)
     assert list(parallel.in_processes(os.getenv, ["OPENBLAS_NUM_THREADS"] * 2)) == ["1", "1"]
+
+
+def test_a_command_that_loaded_triton_leaves_with_its_own_words_alone():
+    pytest.importorskip("triton")
+    script = f"import {parallel.__name__} as p; p.tune_own_process(); import triton; exit('bye')"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).stderr == b"bye\n"

@@ -30,21 +30,21 @@ def _place(length, channels, states, channel, CHUNK: tl.constexpr, STATES: tl.co
     skipped = tl.program_id(0) % chunks * CHUNK
     first, count = chunk // chunks * length + skipped, length - skipped
     n = tl.arange(0, STATES)[:, None]
-    wide = first * channels + channel, channel < channels, channels, count
-    narrow = first * states + n, n < states, states, count
+    wide = first * channels + channel, channels, tl.where(channel < channels, count, 0)
+    narrow = first * states + n, states, tl.where(n < states, count, 0)
     return chunk, n * channels + channel, (n < states) & (channel < channels), wide, narrow
 
 
 @triton.jit
 def _read(tensor, rows, t):
-    offsets, real, width, count = rows
-    return _floats(tensor + offsets + t * width, real & (t < count))
+    offsets, width, counts = rows
+    return _floats(tensor + offsets + t * width, t < counts)
 
 
 @triton.jit
 def _write(tensor, rows, t, values):
-    offsets, real, width, count = rows
-    tl.store(tensor + offsets + t * width, values, real & (t < count))
+    offsets, width, counts = rows
+    tl.store(tensor + offsets + t * width, values, t < counts)
 
 
 @triton.jit

@@ -47,7 +47,9 @@ def test_drafts_outlast_a_refused_submit_and_leaving_and_keep_their_strokes(
     brush_tools = f"{EDITOR}.objects[0].getToolsManager().allTools().filter((t) => t.setStroke)"
     page.evaluate(f"{brush_tools}.forEach((tool) => tool.setStroke(120))")
     annotator.drag((55, 40), (85, 50))
-    page.evaluate(f"{EDITOR}.selectArea({EDITOR}.regions.findLast((region) => region.touches))")
+    stroke = f"{EDITOR}.regions.findLast((region) => region.touches)"
+    page.wait_for_function(f"Boolean({stroke}) && !{EDITOR}.isDrawing")
+    page.evaluate(f"{EDITOR}.selectArea({stroke})")
     page.keyboard.press("e")
     annotator.drag((70, 35), (70, 58))
     page.keyboard.press("a")

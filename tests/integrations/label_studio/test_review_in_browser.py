@@ -61,6 +61,7 @@ class Surgeon:
         self.page.mouse.down()
         self.page.mouse.move(*self.point(*end), steps=5)
         self.page.mouse.up()
+        wait_for_paint(self.page)
 
     def submit(self, *keys):
         def is_submit(response):
