@@ -1,5 +1,7 @@
-"""On a CUDA device: the scan and `vivim-paper` beside mamba-ssm, which needs installing, and
-`predict VIDEO` beside an OpenCV loop. Rows that say ms hold those in place of seconds."""
+"""On a CUDA device: the scan and `vivim-paper` beside mamba-ssm, which must be installed first.
+
+Rows hold milliseconds in place of seconds.
+"""
 
 import time
 from collections.abc import Callable, Iterator
@@ -19,8 +21,7 @@ from lapdata.models.scan import selective_scan
 from lapdata.models.segmenter import Truth
 
 GPU, PEER = torch.device("cuda"), "mamba-ssm's kernel"
-SIDE, CLIPS = 512, 2
-"""As in the paper."""
+SIDE, CLIPS = 512, 2  # As in the paper.
 
 
 def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
