@@ -155,15 +155,8 @@ def _run_pip(
 
     def steps() -> Iterator[list[str | Path]]:
         yield [sys.executable, "-I", "-m", "venv", target.folder]
-        pip = (
-            target.python,
-            "-I",
-            "-m",
-            "pip",
-            "--no-input",
-            "--disable-pip-version-check",
-            *command,
-        )
+        pip: list[str | Path] = [target.python, "-I", "-m", "pip", *command]
+        pip += ["--no-input", "--disable-pip-version-check"]
         yield [*pip, "--no-deps", *(f"{name}=={version}" for name, version in PINNED.items())]
         yield [*pip, *requirements(wheels.glob("*.whl") if wheels else [target.packages])]
 
