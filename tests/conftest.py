@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -16,6 +17,8 @@ from tests.integrations.ray_nodes.nodes import LOOPBACK_ONLY
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.update(LOOPBACK_ONLY)  # Ray reads these once, whichever test first imports it.
 os.environ.pop("LAPDATA_OFFLINE", None)  # It would override the settings of the tests' workspaces.
+
+gc.set_threshold(50_000)  # With torch and the rest loaded, each collection is slow.
 
 # A job in the background ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -123,7 +123,7 @@ def _is_plain_jpeg(image: Image.Image, turn: Image.Transpose | None) -> bool:
 
 
 def _content(source: Path | bytes) -> bytes:
-    return source if isinstance(source, bytes) else source.read_bytes()
+    return source if isinstance(source, bytes) else Path(source).read_bytes()
 
 
 def _decoded(jpeg: bytes, image: Image.Image) -> Picture:
