@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.timing import LAPDATA, Ratio, wall_seconds
-from tests.environments import python_with
+from tests.labelme_oracle import labelme_python
 
 PEER = "LabelMe 6.3.1"
 FILES = 1000
@@ -54,7 +54,7 @@ def measure(scratch: Path, data: Path) -> Iterator[Ratio]:
 
 
 def labelme_seconds(source: Path, out: Path, classes: Path) -> float:
-    labelme = python_with("labelme==6.3.1", "osam==0.8.1")
+    labelme = labelme_python()
     return wall_seconds(labelme, "-W", "ignore", "-c", LABELME_LOOP, source, out, classes)
 
 

@@ -19,9 +19,14 @@ for number, job in enumerate(json.load(sys.stdin)):
 """
 
 
+def labelme_python():
+    """A LabelMe that is still a library. It does not load with a later osam."""
+    return python_with("labelme==6.3.1", "osam==0.8.1")
+
+
 def assert_labelme_agrees(folder, jobs, masks):
     jobs = [job | {"size": mask.shape} for job, mask in zip(jobs, masks, strict=True)]
-    command = [python_with("labelme==6.3.1", "osam==0.8.1"), "-c", LABELME_MASKS]
+    command = [labelme_python(), "-c", LABELME_MASKS]
     skip_without_libraries(command[0], "PyQt5.QtWidgets")
     subprocess.run(command, input=json.dumps(jobs), text=True, cwd=folder, check=True)
     for number, mask in enumerate(masks):

@@ -211,9 +211,8 @@ class Predictor:
         for batch in batched(clips, self._batch_size):
             keys, inputs, sizes = zip(*batch, strict=True)
             whole = [Pass(clip * (frames // len(clip)), {0: frames // 2}) for clip in inputs]
-            yield from zip(
-                keys, map(Prediction, self._outputs(whole), sizes, strict=True), strict=True
-            )
+            for key, coarse, size in zip(keys, self._outputs(whole), sizes, strict=True):
+                yield key, Prediction(coarse, size)
 
     def _outputs(self, batch: Sequence[Pass]) -> NDArray[np.float32]:
         pictures = np.stack([picture for one in batch for picture in one.pictures])

@@ -152,8 +152,8 @@ class Project:
 
     def remove(self, stamps: Mapping[int, str]) -> bool:
         """Delete tasks unless they have changed since they were read. True if all went."""
-        task_ids, removed = list(stamps), 0
-        for some in batched(task_ids, _READING_PAGE):
+        removed = 0
+        for some in batched(stamps, _READING_PAGE):
             removed += self.erase(some, *(_last_changed(stamps[task_id]) for task_id in some))
         return removed == len(stamps)
 

@@ -78,9 +78,8 @@ def _those(
     def good_among(batch: tuple[int, ...]) -> list[int]:
         return [one for one in batch if all(starmap(succeeds, renderings[one].files.items()))]
 
-    revisions, good = list(renderings), dict[int, Rendering]()
-    batches = batched(revisions, _BATCH)
-    for found in in_threads(good_among, batches):
+    good: dict[int, Rendering] = {}
+    for found in in_threads(good_among, batched(renderings, _BATCH)):
         good |= {revision: renderings[revision] for revision in found}
         progress(activity, len(good), len(renderings))
     return good
